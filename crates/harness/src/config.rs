@@ -1,0 +1,209 @@
+//! `sentinel.yaml`. Every key is optional, and so is the file.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use sentinel_guard::{Places, read_yaml};
+use sentinel_muzzle::Provider;
+use sentinel_policy::document::{Document, Enforcement, Grants, Rules};
+use sentinel_policy::yaml::{self, or_default};
+use sentinel_policy::{Endpoint, HostError};
+use serde::{Deserialize, Serialize};
+
+use crate::{HarnessError, tools};
+
+/// The configuration, and the places that follow from it.
+pub struct Settings {
+    pub places: Places,
+    pub(crate) config: Config,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    pub data_root: Option<PathBuf>,
+    pub profile: Profile,
+    pub muzzle_enabled: Option<bool>,
+    pub muzzle_endpoint: Option<Url>,
+    #[serde(deserialize_with = "or_default")]
+    pub models: Vec<Alias>,
+    pub default_agent: Option<String>,
+    pub default_leader_model: Option<String>,
+    pub reasoning_default: Option<bool>,
+    #[serde(deserialize_with = "or_default")]
+    pub tools: BTreeMap<ToolName, ToolSetting>,
+    pub max_steps: Option<NonZeroU32>,
+    pub fs_sandbox: Option<bool>,
+    #[serde(deserialize_with = "or_default")]
+    policy: Rules,
+    #[serde(deserialize_with = "or_default")]
+    enforcement: Enforcement,
+    #[serde(deserialize_with = "or_default")]
+    sandbox: Grants,
+
+    // Protections that this release does not provide. Asking for one is reported.
+    leashed_user: Option<String>,
+    run_memory_max: Option<String>,
+    run_tasks_max: Option<NonZeroU32>,
+
+    // Checked, and without effect in this release.
+    run_mirror: Option<bool>,
+    phone_home: Option<PhoneHome>,
+    default_soul: Option<String>,
+    default_worker_model: Option<String>,
+    subagent_disposition: Option<Disposition>,
+    tool_routing: Option<Routing>,
+    max_parallel_members: Option<NonZeroU32>,
+    max_delegations_per_round: Option<NonZeroU32>,
+    auto_resume: Option<bool>,
+    backup_retention: Option<u32>,
+    allow_cli_runtime: Option<bool>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Profile {
+    #[default]
+    Development,
+    Production,
+    Airgapped,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Alias {
+    pub name: String,
+    pub provider: Provider,
+    pub model: String,
+    pub endpoint: Option<Url>,
+    pub api_key_env: Option<String>,
+    pub context_tokens: Option<u32>,
+    pub max_output_tokens: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ToolSetting {
+    Auto,
+    NeedsApproval,
+    Deny,
+    /// Asks a person who is present, and is denied when nobody is.
+    InteractiveOnly,
+}
+
+/// A key of `tools:`. A misspelt one would leave the real tool at its default without a word.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct ToolName(String);
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Url(pub String);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum PhoneHome {
+    Automatic,
+    OnDemand,
+    Disabled,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Disposition {
+    Discard,
+    Save,
+    Ask,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Routing {
+    #[serde(alias = "false")]
+    Off,
+    Keyword,
+}
+
+impl Settings {
+    pub fn load() -> Result<Self, HarnessError> {
+        let mut places = Places::discover()?;
+        let config: Config =
+            places.config.as_deref().map(read_yaml).transpose()?.unwrap_or_default();
+        if let Some(data_root) = &config.data_root {
+            places.relocate(data_root)?;
+        }
+        Ok(Self { places, config })
+    }
+
+    /// The protections that the configuration asks for, or switches off, and that a run will lack.
+    /// A strict profile runs nothing without them.
+    pub(crate) fn gaps(&self) -> Result<Vec<&'static str>, HarnessError> {
+        let config = &self.config;
+        let is_other_user = |user: &String| *user != sentinel_guard::Recorder::user();
+        let gaps = [
+            (config.fs_sandbox == Some(false), "`fs_sandbox: false` switches Landlock off"),
+            (
+                config.muzzle_enabled == Some(false),
+                "`muzzle_enabled: false` asks for no inspection of model traffic",
+            ),
+            (config.run_memory_max.is_some(), "`run_memory_max` is not enforced in this release"),
+            (config.run_tasks_max.is_some(), "`run_tasks_max` is not enforced in this release"),
+            (
+                config.leashed_user.as_ref().is_some_and(is_other_user),
+                "`leashed_user` is not the user who is running this",
+            ),
+        ];
+        let gaps: Vec<_> =
+            gaps.into_iter().filter_map(|(found, gap)| found.then_some(gap)).collect();
+        match gaps.first() {
+            Some(gap) if config.profile != Profile::Development => Err(HarnessError::Config {
+                file: self.places.config.clone().unwrap_or_default(),
+                problem: format!("{gap}, and a strict profile refuses that"),
+                help: "remove the key, or set `profile: development`".to_owned(),
+            }),
+            _ => Ok(gaps),
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn document(&self) -> Document {
+        Document {
+            policy: self.policy.clone(),
+            enforcement: self.enforcement.clone(),
+            sandbox: self.sandbox.clone(),
+        }
+    }
+
+    pub(crate) fn tool_setting(&self, tool: &str) -> ToolSetting {
+        let default = match tool {
+            "write_file" | "edit_file" | "run_command" => ToolSetting::NeedsApproval,
+            _ => ToolSetting::Auto,
+        };
+        self.tools.get(&ToolName(tool.to_owned())).copied().unwrap_or(default)
+    }
+}
+
+impl TryFrom<String> for ToolName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let is_extension = name.starts_with("mcp__") || name.starts_with("ds__");
+        if is_extension
+            || tools::NAMES.contains(&name.as_str())
+            || !yaml::is_near_miss(&name, tools::NAMES)
+        {
+            return Ok(Self(name));
+        }
+        Err(yaml::unknown("tool", &name, tools::NAMES))
+    }
+}
+
+impl TryFrom<String> for Url {
+    type Error = HostError;
+
+    fn try_from(text: String) -> Result<Self, HostError> {
+        Endpoint::of_url(&text).map(|_| Self(text))
+    }
+}

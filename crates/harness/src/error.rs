@@ -1,0 +1,70 @@
+use std::io;
+use std::path::PathBuf;
+
+use sentinel_guard::GuardError;
+use sentinel_muzzle::MuzzleError;
+use sentinel_policy::Finding;
+use sentinel_sandbox::SandboxError;
+use sentinel_trail::TrailError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum HarnessError {
+    #[error(transparent)]
+    Guard(#[from] GuardError),
+    #[error(transparent)]
+    Trail(#[from] TrailError),
+    #[error(transparent)]
+    Sandbox(#[from] SandboxError),
+    #[error(transparent)]
+    Muzzle(#[from] MuzzleError),
+    #[error("{}: {problem}\n help: {help}", file.display())]
+    Config { file: PathBuf, problem: String, help: String },
+    #[error("{0}")]
+    Refused(Finding),
+    #[error(
+        "Leash did not start, so nothing ran: {0}\n help: check that no two granted ports collide, and the limit on open files"
+    )]
+    Leash(io::Error),
+    #[error(
+        "no model is available: {0}\n help: set `ANTHROPIC_API_KEY` or `OPENAI_API_KEY`; or install Ollama from https://ollama.com, start it and run `ollama pull qwen2.5:7b`; or list `models:` in `~/.sentinel/sentinel.yaml`"
+    )]
+    NoModel(String),
+    #[error("the model `{model}` needs a key\n help: set `{variable}`")]
+    NoKey { model: String, variable: String },
+    #[error("cannot use `{}`: {cause}\n help: free some disk space or correct its permissions", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error(
+        "cannot use `sentinel.db`: {0}\n help: check the disk's free space and the state directory's permissions"
+    )]
+    Database(String),
+    #[error(
+        "`sentinel.db` has format version {0}, which is newer than this program\n help: update Sentinel"
+    )]
+    NewerDatabase(u32),
+    #[error("there is no {what} `{}`\n help: `sentinel {what}s` lists them", id.escape_debug())]
+    NotFound { what: &'static str, id: String },
+    #[error("`{0}` is the start of more than one run's id\n help: give more of the id")]
+    Ambiguous(String),
+    #[error(
+        "approval `{id}` was already answered\n help: `sentinel resume {run}` carries the run on"
+    )]
+    Answered { id: String, run: String },
+    #[error(
+        "run `{0}` is being driven by another process\n help: answer there, or wait until it parks or ends"
+    )]
+    Busy(String),
+    #[error("run `{0}` has asked no question\n help: resume it without `--answer`")]
+    NoQuestion(String),
+}
+
+impl From<rusqlite::Error> for HarnessError {
+    fn from(cause: rusqlite::Error) -> Self {
+        Self::Database(cause.to_string())
+    }
+}
+
+impl From<serde_json::Error> for HarnessError {
+    fn from(cause: serde_json::Error) -> Self {
+        Self::Database(cause.to_string())
+    }
+}

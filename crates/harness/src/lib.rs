@@ -1,0 +1,26 @@
+//! Puts the layers together: confined programs, and agent runs with their tools and approvals.
+
+#![forbid(unsafe_code)]
+
+mod approval;
+mod config;
+mod confined;
+mod egress;
+mod error;
+mod event;
+pub mod exec;
+mod hints;
+mod models;
+mod run;
+mod state;
+mod store;
+mod tools;
+
+pub use approval::{Answer, answer_approval};
+pub use config::Settings;
+pub use confined::Scope;
+pub use error::HarnessError;
+pub use event::{Event, Logged, Outcome, PendingApproval, Status, Task};
+pub use run::{Frontend, Run};
+pub use state::State;
+pub use store::{ApprovalSummary, RunSummary, Store};

@@ -1,0 +1,209 @@
+//! `read_file`, `write_file`, `edit_file`, `list_dir` and `search_files`.
+
+use std::fmt::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use sentinel_policy::{Access, Node};
+use sentinel_sandbox::{Excerpt, SandboxError, Search};
+use similar::TextDiff;
+
+use super::call::Edit;
+use super::output::MAX_SHOWN_BYTES;
+use super::{Failure, Toolbox};
+
+/// The largest file that can be edited, before and after.
+const MAX_EDITED_BYTES: usize = 8 << 20;
+/// After this a diff is still right, but no longer the shortest.
+const DIFF_TIME: Duration = Duration::from_millis(500);
+
+impl Toolbox<'_> {
+    pub(super) fn read_file(
+        &self,
+        path: &Path,
+        offset: Option<u64>,
+        limit: Option<u64>,
+    ) -> Result<String, Failure> {
+        let skipped = offset.unwrap_or(1).saturating_sub(1);
+        let lines = limit.filter(|limit| *limit > 0).unwrap_or(u64::MAX);
+        let read = self.confined.sandbox.read(path, skipped, lines, MAX_SHOWN_BYTES as u64);
+        let Excerpt { mut bytes, more } = read.map_err(naming("read", path))?;
+        if bytes.contains(&0) {
+            return Err(Failure::Tool(format!("`{}` is not a UTF-8 text file", path.display())));
+        }
+        let last_line_feed = bytes.iter().rposition(|byte| *byte == b'\n');
+        let note = match (more, last_line_feed) {
+            (false, _) if bytes.is_empty() && skipped > 0 => {
+                "[the file ends before that line]".to_owned()
+            }
+            (false, _) if bytes.is_empty() => "[the file is empty]".to_owned(),
+            (false, _) => String::new(),
+            (true, None) => {
+                "\n[truncated: this line is too long; use run_command for the rest]".to_owned()
+            }
+            (true, Some(end)) => {
+                bytes.truncate(end + 1);
+                let shown = bytes.iter().filter(|byte| **byte == b'\n').count() as u64;
+                format!(
+                    "[truncated: the file goes on; continue with offset {}]",
+                    skipped + shown + 1
+                )
+            }
+        };
+        Ok(String::from_utf8_lossy(&bytes).into_owned() + &note)
+    }
+
+    pub(super) fn write_file(&self, path: &Path, content: String) -> Result<String, Failure> {
+        let length = content.len();
+        self.confined.sandbox.write(path, content).map_err(naming("write", path))?;
+        Ok(format!("wrote {length} bytes to {}", self.shown(path)))
+    }
+
+    pub(super) fn edit_file(&self, path: &Path, edit: &Edit) -> Result<String, Failure> {
+        let edited = apply(edit, &self.whole(path)?).map_err(Failure::Tool)?;
+        self.confined.sandbox.write(path, edited).map_err(naming("write", path))?;
+        Ok(format!("edited {}", self.shown(path)))
+    }
+
+    pub(super) fn preview_write(&self, path: &Path, content: &str) -> Result<String, Failure> {
+        match self.whole(path) {
+            Ok(old) => Ok(self.diff(path, &old, content)),
+            Err(Failure::Tool(_)) if self.confined.sandbox.read(path, 0, 0, 0).is_ok() => Ok(
+                format!("This replaces a large or binary file.\n{}", self.diff(path, "", content)),
+            ),
+            Err(Failure::Tool(_)) => Ok(self.diff(path, "", content)),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    pub(super) fn preview_edit(&self, path: &Path, edit: &Edit) -> Result<String, Failure> {
+        let old = self.whole(path)?;
+        Ok(self.diff(path, &old, &apply(edit, &old).map_err(Failure::Tool)?))
+    }
+
+    pub(super) fn list_dir(&self, path: &Path) -> Result<String, Failure> {
+        let listing = self.confined.sandbox.list(path).map_err(naming("list", path))?;
+        Ok(match (listing.names.join("\n"), listing.more) {
+            (names, _) if names.is_empty() => "[the directory is empty]".to_owned(),
+            (names, true) => names + "\n[there are more entries]",
+            (names, false) => names,
+        })
+    }
+
+    pub(super) fn search_files(&self, root: &Path, search: Search) -> Result<String, Failure> {
+        let matches = self.confined.sandbox.search(root, search).map_err(naming("search", root))?;
+        let mut text = String::new();
+        for file in matches.found.chunk_by(|left, right| left.path == right.path) {
+            let Some(path) = file.first().map(|found| Path::new(&found.path)) else { continue };
+            // A forbidden file is readable inside if it was exposed to programs or appeared late.
+            if self.confined.gate.policy().forbids(path, Node::File, Access::Read).is_none() {
+                let shown = self.shown(path);
+                file.iter()
+                    .for_each(|found| _ = writeln!(text, "{shown}:{}:{}", found.line, found.text));
+            }
+        }
+        if text.is_empty() {
+            text.push_str(
+                "[no matches; forbidden, binary and git-ignored files are not searched]\n",
+            );
+        }
+        if matches.unreadable > 0 {
+            let _ =
+                writeln!(text, "[{} hidden or unreadable paths were skipped]", matches.unreadable);
+        }
+        if matches.more {
+            text.push_str("[the search stopped at its limit; narrow it]\n");
+        }
+        Ok(text)
+    }
+
+    /// A file's whole text. One that is not UTF-8 is never rewritten, because that would damage it.
+    fn whole(&self, path: &Path) -> Result<String, Failure> {
+        let excerpt = self
+            .confined
+            .sandbox
+            .read(path, 0, u64::MAX, MAX_EDITED_BYTES as u64)
+            .map_err(naming("read", path))?;
+        let text = String::from_utf8(excerpt.bytes).ok().filter(|_| !excerpt.more);
+        text.ok_or_else(|| {
+            Failure::Tool(format!(
+                "`{}` is larger than 8 MiB or is not UTF-8; use run_command",
+                path.display()
+            ))
+        })
+    }
+
+    fn diff(&self, path: &Path, old: &str, new: &str) -> String {
+        let name = self.shown(path);
+        let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(old, new);
+        format!("--- {name}\n+++ {name}\n{}", diff.unified_diff())
+    }
+
+    fn shown(&self, path: &Path) -> String {
+        path.strip_prefix(self.confined.sandbox.plan().workspace())
+            .unwrap_or(path)
+            .display()
+            .to_string()
+    }
+}
+
+fn naming(verb: &str, path: &Path) -> impl FnOnce(SandboxError) -> Failure {
+    move |error| match error.into() {
+        Failure::Tool(cause) => {
+            Failure::Tool(format!("cannot {verb} `{}`: {cause}", path.display()))
+        }
+        failure => failure,
+    }
+}
+
+fn apply(edit: &Edit, text: &str) -> Result<String, String> {
+    // Models write line feeds whatever the file has.
+    let is_crlf = text.find('\n').is_some_and(|end| text.split_at(end).0.ends_with('\r'));
+    let native = |piece: &str| {
+        if is_crlf { piece.replace("\r\n", "\n").replace('\n', "\r\n") } else { piece.to_owned() }
+    };
+    let (old, new) = (native(&edit.old_text), native(&edit.new_text));
+    match text.matches(&old).count() {
+        _ if old.is_empty() => {
+            Err("`old_text` is empty; use write_file for a whole file".to_owned())
+        }
+        0 => {
+            Err("`old_text` does not occur in the file; read it and copy the text exactly"
+                .to_owned())
+        }
+        count @ 2.. if edit.replace_all != Some(true) => Err(format!(
+            "`old_text` occurs {count} times; include more of its surroundings, or set `replace_all`"
+        )),
+        count
+            if text.len() + count.saturating_mul(new.len())
+                > MAX_EDITED_BYTES + count * old.len() =>
+        {
+            Err("the file would be larger than 8 MiB".to_owned())
+        }
+        _ => Ok(text.replace(&old, &new)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edited(text: &str, old: &str, new: &str) -> Result<String, String> {
+        apply(&Edit { old_text: old.into(), new_text: new.into(), replace_all: None }, text)
+    }
+
+    #[test]
+    fn an_edit_keeps_the_files_line_ends() {
+        assert_eq!(
+            edited("\u{feff}a\r\nb\r\nc\r\n", "a\nb", "x\ny").unwrap(),
+            "\u{feff}x\r\ny\r\nc\r\n"
+        );
+    }
+
+    #[test]
+    fn an_unclear_edit_is_refused() {
+        assert!(edited("a a", "a", "b").unwrap_err().contains("2 times"));
+        assert!(edited("a", "z", "b").unwrap_err().contains("does not occur"));
+        assert!(edited("a", "", "b").unwrap_err().contains("empty"));
+    }
+}

@@ -1,0 +1,34 @@
+//! Cuts a large output down for the model and keeps the whole of it on disk.
+
+use std::fs;
+
+use super::{Failure, Toolbox};
+use crate::HarnessError;
+use crate::event::{Outcome, ToolResult};
+
+/// Where a run sees its own saved outputs.
+pub(crate) const OUTPUTS: &str = "/run/sentinel/outputs";
+
+/// The most of one output that a model is given.
+pub(super) const MAX_SHOWN_BYTES: usize = 24 << 10;
+
+impl Toolbox<'_> {
+    /// Keeps the start and the end, where commands say what they do and what went wrong.
+    pub(super) fn fitted(&self, outcome: Outcome, output: &[u8]) -> Result<ToolResult, Failure> {
+        if output.len() <= MAX_SHOWN_BYTES {
+            return Ok(ToolResult::new(outcome, String::from_utf8_lossy(output)));
+        }
+        let name = format!("{}.txt", self.number);
+        let path = self.outputs.join(&name);
+        fs::write(&path, output)
+            .map_err(|cause| HarnessError::File { path: path.clone(), cause })?;
+        let (start, rest) = output.split_at(MAX_SHOWN_BYTES / 3);
+        let (dropped, end) = rest.split_at(rest.len() - MAX_SHOWN_BYTES / 3);
+        let [start, end] = [start, end].map(String::from_utf8_lossy);
+        let text = format!(
+            "{start}\n[truncated: {} bytes cut here; the whole output is in {OUTPUTS}/{name}]\n{end}",
+            dropped.len()
+        );
+        Ok(ToolResult { saved: Some(path.display().to_string()), ..ToolResult::new(outcome, text) })
+    }
+}

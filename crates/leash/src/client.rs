@@ -1,0 +1,165 @@
+//! An HTTP client that opens no connection of its own: it is handed each one.
+
+use std::fmt;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rustix::net::RecvFlags;
+use sentinel_policy::Endpoint;
+use ureq::config::Config;
+use ureq::http::Uri;
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::{
+    self, Buffers, ConnectionDetails, Connector as _, LazyBuffers, NextTimeout, RustlsConnector,
+    Transport,
+};
+use ureq::{Agent, Error};
+
+use crate::{ConnectError, Connector};
+
+const FETCH_TIME: Duration = Duration::from_secs(60);
+const FETCH_SILENCE: Duration = Duration::from_secs(20);
+const MAX_PAGE_BYTES: u64 = 4 << 20;
+
+pub struct Fetched {
+    pub status: u16,
+    pub location: Option<String>,
+    pub body: Vec<u8>,
+    /// The body was cut at its limit.
+    pub more: bool,
+}
+
+/// A client that connects through `connector`, and gives up on a server that is silent for `silence`.
+/// It follows no redirect, so a key goes only where it was sent.
+pub fn agent(connector: Connector, silence: Duration) -> Agent {
+    build(silence, move |uri| {
+        let (endpoint, _) = Endpoint::of_url(&uri.to_string()).map_err(io::Error::other)?;
+        match connector.route(&endpoint) {
+            Ok(route) => route.connect(),
+            Err(ConnectError::Unreachable(cause)) => Err(cause),
+            Err(refused) => Err(io::Error::other(refused)),
+        }
+    })
+}
+
+/// Gets `url` over a connection that a [`Connector`] has already made.
+pub fn fetch(url: &str, connection: TcpStream) -> Result<Fetched, Error> {
+    let connection = Mutex::new(Some(connection));
+    let take = move |_: &Uri| {
+        connection.lock().ok().and_then(|mut it| it.take()).ok_or(ErrorKind::NotConnected.into())
+    };
+    let request =
+        build(FETCH_SILENCE, take).get(url).config().timeout_global(Some(FETCH_TIME)).build();
+    let (head, body) = request.call()?.into_parts();
+    let location = head.headers.get("location").and_then(|it| it.to_str().ok()).map(str::to_owned);
+    let (mut reader, mut body) = (body.into_reader().take(MAX_PAGE_BYTES), Vec::new());
+    reader.read_to_end(&mut body)?;
+    Ok(Fetched { status: head.status.as_u16(), location, body, more: reader.limit() == 0 })
+}
+
+fn build(
+    silence: Duration,
+    connect: impl Fn(&Uri) -> io::Result<TcpStream> + Send + Sync + 'static,
+) -> Agent {
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(
+            Arc::new(rustls::crypto::aws_lc_rs::default_provider()),
+        );
+    let config = Config::builder()
+        .proxy(None)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .user_agent(concat!("sentinel/", env!("CARGO_PKG_VERSION")))
+        .tls_config(tls.build());
+    let source = Source { connect: Box::new(connect), silence };
+    Agent::with_parts(config.build(), source.chain(RustlsConnector::default()), NoLookUp)
+}
+
+/// Names are looked up by the [`Connector`], once, when it judges them.
+#[derive(Debug)]
+struct NoLookUp;
+
+impl Resolver for NoLookUp {
+    fn resolve(&self, _: &Uri, _: &Config, _: NextTimeout) -> Result<ResolvedSocketAddrs, Error> {
+        Ok(self.empty())
+    }
+}
+
+type Connect = dyn Fn(&Uri) -> io::Result<TcpStream> + Send + Sync;
+
+struct Source {
+    connect: Box<Connect>,
+    silence: Duration,
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Source")
+    }
+}
+
+impl transport::Connector for Source {
+    type Out = Connection;
+
+    fn connect(
+        &self,
+        details: &ConnectionDetails<'_>,
+        _: Option<()>,
+    ) -> Result<Option<Connection>, Error> {
+        let stream = (self.connect)(details.uri)?;
+        stream.set_read_timeout(Some(self.silence))?;
+        stream.set_write_timeout(Some(self.silence))?;
+        let buffers = LazyBuffers::new(
+            details.config.input_buffer_size(),
+            details.config.output_buffer_size(),
+        );
+        Ok(Some(Connection { stream, buffers }))
+    }
+}
+
+#[derive(Debug)]
+struct Connection {
+    stream: TcpStream,
+    buffers: LazyBuffers,
+}
+
+impl Transport for Connection {
+    fn buffers(&mut self) -> &mut dyn Buffers {
+        &mut self.buffers
+    }
+
+    fn transmit_output(&mut self, amount: usize, _: NextTimeout) -> Result<(), Error> {
+        self.stream.write_all(self.buffers.output().split_at(amount).0).map_err(name_silence)
+    }
+
+    fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
+        if timeout.after.is_zero() {
+            return Err(Error::Timeout(timeout.reason));
+        }
+        let count = rustix::io::retry_on_intr(|| {
+            rustix::io::read(&self.stream, self.buffers.input_append_buf())
+        });
+        let count = count.map_err(|errno| name_silence(errno.into()))?;
+        self.buffers.input_appended(count);
+        Ok(count > 0)
+    }
+
+    fn is_open(&mut self) -> bool {
+        let peeked =
+            rustix::net::recv(&self.stream, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        peeked == Err(rustix::io::Errno::AGAIN)
+    }
+}
+
+fn name_silence(error: io::Error) -> Error {
+    match error.kind() {
+        ErrorKind::WouldBlock => {
+            io::Error::new(ErrorKind::TimedOut, "the server stopped answering").into()
+        }
+        _ => error.into(),
+    }
+}

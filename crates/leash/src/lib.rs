@@ -1,0 +1,18 @@
+//! Default-deny egress. Every outbound connection, the supervisor's own included, is made by a
+//! [`Connector`]. A [`Leash`] serves one sandbox through a proxy, a DNS stub and port forwards.
+
+#![forbid(unsafe_code)]
+
+mod address;
+pub mod client;
+mod connector;
+mod dns;
+mod leash;
+mod refusal;
+mod relay;
+mod request;
+mod session;
+
+pub use connector::{ConnectError, Connector, Route};
+pub use leash::{Leash, Network, Sink};
+pub use refusal::Refusal;

@@ -1,0 +1,280 @@
+//! One connection from a sandbox. What the client sends is checked; replies pass untouched.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+
+use rustls::server::Acceptor;
+use sentinel_policy::{Endpoint, Host};
+
+use crate::leash::{Door, Sender};
+use crate::request::{self, Body, Head, Kind, Unreadable};
+use crate::{ConnectError, Refusal, relay};
+
+/// The most that is held while a request's head or a TLS greeting is incomplete.
+const MAX_HEAD_BYTES: usize = 64 << 10;
+const TLS_HANDSHAKE: u8 = 0x16;
+
+struct Session {
+    client: Arc<TcpStream>,
+    /// Read from the client and not yet passed on.
+    held: Vec<u8>,
+    upstream: Option<Upstream>,
+    sender: Sender,
+}
+
+struct Upstream {
+    endpoint: Endpoint,
+    stream: Arc<TcpStream>,
+    /// Tells the thread that relays replies to leave the client open when this server is left.
+    replaced: Arc<AtomicBool>,
+    replies: JoinHandle<()>,
+}
+
+/// Why a session ends early.
+enum Stop {
+    Connect(ConnectError),
+    /// What the client sent does not belong on this connection.
+    Carried(String),
+    Closed,
+}
+
+pub(crate) fn serve(client: TcpStream, door: Door, sender: Sender) {
+    let mut session =
+        Session { client: Arc::new(client), held: Vec::new(), upstream: None, sender };
+    let result = match &door {
+        Door::Proxy => session.proxy(),
+        Door::To(endpoint) => session.open(endpoint, b"").and_then(|()| session.tunnel(endpoint)),
+    };
+    session.finish(result, &door);
+}
+
+impl Session {
+    fn proxy(&mut self) -> Result<(), Stop> {
+        while let Some(head) = self.next_head()? {
+            match (&head.kind, head.destination.clone()) {
+                (Kind::Connect, Some(endpoint)) => {
+                    self.held.drain(..head.length);
+                    self.open(&endpoint, b"HTTP/1.1 200 Connection established\r\n\r\n")?;
+                    return self.tunnel(&endpoint);
+                }
+                (Kind::Absolute, Some(endpoint)) => {
+                    if self.upstream.as_ref().is_none_or(|it| it.endpoint != endpoint) {
+                        self.open(&endpoint, b"")?;
+                    }
+                    self.forward(&head, &endpoint.host)?;
+                }
+                _ => return Err(Stop::Carried("a request that names no URL".to_owned())),
+            }
+        }
+        Ok(())
+    }
+
+    /// One address can serve many sites, so the name inside the connection must be the allowed one.
+    fn tunnel(&mut self, endpoint: &Endpoint) -> Result<(), Stop> {
+        let is_address = matches!(endpoint.host, Host::Address(_)) || endpoint.host.is_localhost();
+        if is_address || !self.wait_for_bytes()? {
+            return self.pass(u64::MAX);
+        }
+        if self.held.first() == Some(&TLS_HANDSHAKE) {
+            if let Some(name) =
+                self.server_name()?.filter(|it| it.parse().as_ref() != Ok(&endpoint.host))
+            {
+                return Err(Stop::Carried(format!("a TLS greeting for `{name}`")));
+            }
+            return self.pass(u64::MAX);
+        }
+        // A port that was granted by number may speak any protocol.
+        if !endpoint.has_web_port() && self.read_head()? == Err(Unreadable::NotHttp) {
+            return self.pass(u64::MAX);
+        }
+        while let Some(head) = self.next_head()? {
+            if head.kind == Kind::Connect {
+                return Err(Stop::Carried("a request for a further tunnel".to_owned()));
+            }
+            self.forward(&head, &endpoint.host)?;
+        }
+        Ok(())
+    }
+
+    /// Connects, tells the client so with `greeting`, and starts relaying replies.
+    fn open(&mut self, endpoint: &Endpoint, greeting: &[u8]) -> Result<(), Stop> {
+        self.leave_upstream();
+        let stream = self.sender.0.connect(endpoint).map_err(Stop::Connect)?;
+        (&*self.client).write_all(greeting)?;
+        let replaced = Arc::new(AtomicBool::new(false));
+        let (from, to, left) = (stream.clone(), self.client.clone(), replaced.clone());
+        let replies = thread::Builder::new().spawn(move || {
+            let relayed = relay::pump(&from, &to, u64::MAX);
+            if !left.load(Ordering::Acquire) {
+                let _ = to.shutdown(if relayed.is_ok() { Shutdown::Write } else { Shutdown::Both });
+            }
+        })?;
+        self.upstream = Some(Upstream { endpoint: endpoint.clone(), stream, replaced, replies });
+        Ok(())
+    }
+
+    fn leave_upstream(&mut self) -> Option<Endpoint> {
+        let Upstream { endpoint, stream, replaced, replies } = self.upstream.take()?;
+        replaced.store(true, Ordering::Release);
+        let _ = stream.shutdown(Shutdown::Both);
+        let _ = replies.join();
+        Some(endpoint)
+    }
+
+    /// Passes one request on, body and all, so that the next byte starts the next request.
+    fn forward(&mut self, head: &Head, host: &Host) -> Result<(), Stop> {
+        if let Some(other) =
+            head.destination.iter().chain(&head.host_header).find(|it| it.host != *host)
+        {
+            return Err(Stop::Carried(format!("a request for `{}`", other.host)));
+        }
+        self.held.splice(..head.length, head.forwarded.iter().copied());
+        let length = head.forwarded.len() as u64;
+        match head.body {
+            Body::Length(body) => self.pass(length.saturating_add(body))?,
+            Body::Chunked => self.pass(length).and_then(|()| self.pass_chunks())?,
+        }
+        // No server reads a WebSocket frame's first byte as the start of another request.
+        if head.upgrade
+            && self.wait_for_bytes()?
+            && matches!(self.held.first(), Some(1 | 2 | 0x81..))
+        {
+            return self.pass(u64::MAX);
+        }
+        Ok(())
+    }
+
+    fn pass_chunks(&mut self) -> Result<(), Stop> {
+        let unclear = || Stop::Carried("a body of unclear length".to_owned());
+        loop {
+            let line = self.next_line()?;
+            let (size, length) =
+                (request::chunk_size(line).ok_or_else(unclear)?, line.len() as u64);
+            self.pass(length.saturating_add(size))?;
+            // This also refuses trailers, where a second `Host` could hide.
+            if self.next_line()? != b"\r\n" {
+                return Err(unclear());
+            }
+            self.pass(2)?;
+            if size == 0 {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Sends the client's next `count` bytes upstream, or all that there are.
+    fn pass(&mut self, count: u64) -> Result<(), Stop> {
+        let mut upstream = &*self.upstream.as_ref().ok_or(Stop::Closed)?.stream;
+        let at_hand = count.min(self.held.len() as u64);
+        upstream.write_all(self.held.drain(..at_hand as usize).as_slice())?;
+        Ok(relay::pump(&self.client, upstream, count - at_hand)?)
+    }
+
+    fn next_head(&mut self) -> Result<Option<Head>, Stop> {
+        if !self.wait_for_bytes()? {
+            return Ok(None);
+        }
+        match self.read_head()? {
+            Ok(head) => Ok(Some(head)),
+            Err(Unreadable::NotHttp) => {
+                Err(Stop::Carried("something that is neither TLS nor HTTP/1".to_owned()))
+            }
+            Err(Unreadable::Ambiguous(what)) => {
+                Err(Stop::Carried(format!("a request with {what}")))
+            }
+        }
+    }
+
+    fn read_head(&mut self) -> Result<Result<Head, Unreadable>, Stop> {
+        self.read_until(|held| request::parse(held).transpose())
+    }
+
+    fn next_line(&mut self) -> Result<&[u8], Stop> {
+        let end = self.read_until(|held| held.iter().position(|byte| *byte == b'\n'))?;
+        Ok(self.held.split_at(end + 1).0)
+    }
+
+    fn server_name(&mut self) -> Result<Option<String>, Stop> {
+        let (mut acceptor, mut fed) = (Acceptor::default(), 0);
+        let greeting = self.read_until(|held| {
+            while let Some(mut fresh) = held.get(fed..).filter(|fresh| !fresh.is_empty()) {
+                let Ok(count) = acceptor.read_tls(&mut fresh) else { return Some(None) };
+                fed += count;
+                if let Some(accepted) = acceptor.accept().transpose() {
+                    return Some(
+                        accepted.ok().map(|it| it.client_hello().server_name().map(str::to_owned)),
+                    );
+                }
+            }
+            None
+        })?;
+        greeting.ok_or_else(|| Stop::Carried("a TLS greeting that cannot be read".to_owned()))
+    }
+
+    fn read_until<T>(&mut self, mut complete: impl FnMut(&[u8]) -> Option<T>) -> Result<T, Stop> {
+        loop {
+            if let Some(found) = complete(&self.held) {
+                return Ok(found);
+            }
+            if self.held.len() >= MAX_HEAD_BYTES {
+                return Err(Stop::Carried("more than 64 KiB of headers".to_owned()));
+            }
+            if !self.read_more()? {
+                return Err(Stop::Closed);
+            }
+        }
+    }
+
+    /// False once the client has finished sending.
+    fn wait_for_bytes(&mut self) -> io::Result<bool> {
+        Ok(!self.held.is_empty() || self.read_more()?)
+    }
+
+    fn read_more(&mut self) -> io::Result<bool> {
+        let mut buffer = [0; 8192];
+        let count = (&*self.client).read(&mut buffer)?;
+        self.held.extend_from_slice(buffer.split_at(count).0);
+        Ok(count > 0)
+    }
+
+    fn finish(mut self, result: Result<(), Stop>, door: &Door) {
+        let (status, text) = match result {
+            // Replies flow on until the server ends them.
+            Ok(()) | Err(Stop::Closed) => {
+                self.upstream.iter().for_each(|it| _ = it.stream.shutdown(Shutdown::Write));
+                return;
+            }
+            Err(Stop::Carried(what)) => match self.leave_upstream() {
+                Some(endpoint) => {
+                    let refusal = Refusal::Mismatch(endpoint, what);
+                    self.sender.0.refuse(&refusal);
+                    ("403 Forbidden", refusal.finding("sandbox.hosts").to_string())
+                }
+                None => ("400 Bad Request", format!("the proxy received {what}")),
+            },
+            // Whatever protocol a forwarded port speaks, a closed connection is understood.
+            Err(Stop::Connect(_)) if matches!(door, Door::To(_)) => return,
+            Err(Stop::Connect(ConnectError::Refused(refusal))) => {
+                ("403 Forbidden", refusal.finding("sandbox.hosts").to_string())
+            }
+            Err(Stop::Connect(ConnectError::Unreachable(cause))) => {
+                ("502 Bad Gateway", format!("the host is allowed, but cannot be reached: {cause}"))
+            }
+        };
+        let body = format!("sentinel: {text}\n");
+        let head = format!(
+            "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nConnection: close\r\nContent-Length: {}",
+            body.len()
+        );
+        let _ = (&*self.client).write_all(format!("{head}\r\n\r\n{body}").as_bytes());
+    }
+}
+
+impl From<io::Error> for Stop {
+    fn from(_: io::Error) -> Self {
+        Self::Closed
+    }
+}

@@ -1,0 +1,23 @@
+//! Decides what an agent may do. Nothing here performs I/O: callers pass in the facts.
+
+#![forbid(unsafe_code)]
+
+mod action;
+mod digest;
+pub mod document;
+mod floor;
+mod host;
+pub mod mask;
+pub mod path;
+mod pattern;
+mod policy;
+pub mod text;
+mod verdict;
+pub mod yaml;
+
+pub use action::{Action, ActionKind, Effect, Target};
+pub use digest::Digest;
+pub use host::{Endpoint, Host, HostError, HostRule};
+pub use pattern::Pattern;
+pub use policy::{Access, Layer, Locations, Node, Policy, Trust};
+pub use verdict::{Finding, Reason, Verdict};

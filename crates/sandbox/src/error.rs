@@ -1,0 +1,40 @@
+use std::io;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SandboxError {
+    #[error(
+        "cannot start `{}`: {cause}\n help: keep `sentinel-executor` in the same directory as `sentinel`; `cargo build --release` makes both",
+        path.display()
+    )]
+    NoExecutor { path: PathBuf, cause: io::Error },
+    #[error(
+        "the sandbox did not start, so nothing ran: {0}\n help: it needs Linux 5.13 or later with Landlock and unprivileged user namespaces; Ubuntu withholds those through `kernel.apparmor_restrict_unprivileged_userns`, and containers often do"
+    )]
+    Setup(String),
+    #[error("cannot {verb} `{}`: {cause}\n help: {help}", path.display())]
+    Grant { verb: &'static str, path: PathBuf, cause: String, help: &'static str },
+    #[error(
+        "more than {0} forbidden files would have to be hidden\n help: forbid their directory as a whole, or work in a smaller one"
+    )]
+    TooManyHidden(usize),
+    #[error("`{}` is not a variable\n help: write `NAME` or `NAME=VALUE`", .0.escape_debug())]
+    Variable(String),
+    /// A request failed, and the sandbox carries on.
+    #[error("{0}")]
+    Request(String),
+    #[error("the sandbox stopped answering: {0}")]
+    Lost(io::Error),
+}
+
+impl From<io::Error> for SandboxError {
+    fn from(cause: io::Error) -> Self {
+        Self::Lost(cause)
+    }
+}
+
+impl From<rustix::io::Errno> for SandboxError {
+    fn from(cause: rustix::io::Errno) -> Self {
+        Self::Lost(cause.into())
+    }
+}

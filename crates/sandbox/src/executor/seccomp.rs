@@ -1,0 +1,169 @@
+//! The system call filter.
+//!
+//! Every call up to [`LAST_REVIEWED`] has been considered, and passes unless it is listed here.
+//! Anything newer answers "not implemented", which programs already cope with.
+
+use std::io;
+
+use libc::{c_long, sock_filter};
+
+use crate::sys;
+
+/// `file_setattr`, of Linux 6.17. The x32 numbers lie above it too.
+const LAST_REVIEWED: u32 = 469;
+const SYS_OPEN_TREE_ATTR: c_long = 467;
+
+#[cfg(target_arch = "x86_64")]
+const ARCHITECTURE: u32 = 0xc000_003e;
+#[cfg(target_arch = "aarch64")]
+const ARCHITECTURE: u32 = 0xc000_00b7;
+
+const REFUSED: &[c_long] = &[
+    // Changing the file tree would uncover what is hidden.
+    libc::SYS_mount,
+    libc::SYS_umount2,
+    libc::SYS_pivot_root,
+    libc::SYS_chroot,
+    libc::SYS_open_tree,
+    SYS_OPEN_TREE_ATTR,
+    libc::SYS_move_mount,
+    libc::SYS_fsopen,
+    libc::SYS_fsconfig,
+    libc::SYS_fsmount,
+    libc::SYS_fspick,
+    libc::SYS_mount_setattr,
+    // Other namespaces, and files by handle, lie outside the walls.
+    libc::SYS_setns,
+    libc::SYS_open_by_handle_at,
+    // Key rings, the kernel's log and quotas are shared with the host.
+    libc::SYS_add_key,
+    libc::SYS_request_key,
+    libc::SYS_keyctl,
+    libc::SYS_syslog,
+    libc::SYS_quotactl,
+    libc::SYS_quotactl_fd,
+    // Large parts of the kernel with a history of exploits. io_uring also bypasses this filter.
+    libc::SYS_bpf,
+    libc::SYS_perf_event_open,
+    libc::SYS_userfaultfd,
+    libc::SYS_io_uring_setup,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+    // Administration. These need capabilities, and are refused in case one is ever gained.
+    libc::SYS_init_module,
+    libc::SYS_finit_module,
+    libc::SYS_delete_module,
+    libc::SYS_kexec_load,
+    libc::SYS_kexec_file_load,
+    libc::SYS_reboot,
+    libc::SYS_swapon,
+    libc::SYS_swapoff,
+    libc::SYS_acct,
+];
+
+const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
+const REFUSE: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+const UNKNOWN: u32 = libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
+const NO_FAMILY: u32 = libc::SECCOMP_RET_ERRNO | libc::EAFNOSUPPORT as u32;
+const NO_PROTOCOL: u32 = libc::SECCOMP_RET_ERRNO | libc::EPROTONOSUPPORT as u32;
+
+// Offsets into `seccomp_data`. Only an argument's low half is read, as the kernel does for these.
+const NUMBER: u32 = 0;
+const ARCH: u32 = 4;
+const ARGUMENT: [u32; 3] = [16, 24, 32];
+
+type Code = Vec<sock_filter>;
+
+pub(super) fn install() -> io::Result<()> {
+    let mut rules: Vec<(c_long, Code)> = REFUSED.iter().map(|call| (*call, give(REFUSE))).collect();
+    let no_namespaces = |flags: i32| {
+        [load(ARGUMENT[0]), when(libc::BPF_JSET, flags as u32, give(REFUSE)), give(ALLOW)].concat()
+    };
+    rules.extend([
+        (libc::SYS_clone, no_namespaces(sys::NAMESPACES)),
+        (libc::SYS_unshare, no_namespaces(sys::NAMESPACES | libc::CLONE_NEWTIME)),
+        // Its flags are behind a pointer. The C library falls back to `clone`.
+        (libc::SYS_clone3, give(UNKNOWN)),
+        (libc::SYS_ioctl, no_typing()),
+        (libc::SYS_socket, plain_sockets()),
+        (libc::SYS_socketpair, plain_sockets()),
+    ]);
+    rules.sort_by_key(|(call, _)| *call);
+
+    let native = [load(NUMBER), search(&spans(rules))].concat();
+    let mut program = load(ARCH);
+    program.push(instruction(libc::BPF_JMP | libc::BPF_JEQ, ARCHITECTURE, 1, 0));
+    program.extend(give(UNKNOWN).into_iter().chain(native));
+    sys::install_seccomp(&program)
+}
+
+/// These two put characters into a terminal's input.
+fn no_typing() -> Code {
+    let requests = [libc::TIOCSTI as u32, libc::TIOCLINUX as u32];
+    [load(ARGUMENT[1]), any_of(&requests, REFUSE), give(ALLOW)].concat()
+}
+
+/// Unix, TCP and UDP sockets, and the netlink protocol that lists addresses.
+fn plain_sockets() -> Code {
+    let protocols = |allowed: &[i32]| {
+        let allowed: Vec<_> = allowed.iter().map(|protocol| *protocol as u32).collect();
+        [load(ARGUMENT[2]), any_of(&allowed, ALLOW), give(NO_PROTOCOL)].concat()
+    };
+    let internet = [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP];
+    let family = |family: i32, then| when(libc::BPF_JEQ, family as u32, then);
+    [
+        load(ARGUMENT[0]),
+        family(libc::AF_UNIX, give(ALLOW)),
+        family(libc::AF_INET, protocols(&internet)),
+        family(libc::AF_INET6, protocols(&internet)),
+        family(libc::AF_NETLINK, protocols(&[libc::NETLINK_ROUTE])),
+        give(NO_FAMILY),
+    ]
+    .concat()
+}
+
+/// Cuts the call numbers into runs with one answer each, given by their first number.
+fn spans(rules: Vec<(c_long, Code)>) -> Vec<(u32, Code)> {
+    let mut spans = vec![(0, give(ALLOW))];
+    for (call, code) in rules {
+        spans.pop_if(|(start, _)| *start == call as u32);
+        spans.extend([(call as u32, code), (call as u32 + 1, give(ALLOW))]);
+    }
+    spans.push((LAST_REVIEWED + 1, give(UNKNOWN)));
+    spans.dedup_by(
+        |next, last| matches!((&next.1[..], &last.1[..]), ([next], [last]) if next.k == last.k),
+    );
+    spans
+}
+
+/// A binary search. Installing a filter runs it once for every call number, so depth costs time.
+fn search(spans: &[(u32, Code)]) -> Code {
+    match spans.split_at(spans.len() / 2) {
+        (low @ [_, ..], high @ [(start, _), ..]) => {
+            [when(libc::BPF_JGE, *start, search(high)), search(low)].concat()
+        }
+        (_, only) => only.iter().flat_map(|(_, code)| code.clone()).collect(),
+    }
+}
+
+fn any_of(values: &[u32], answer: u32) -> Code {
+    values.iter().flat_map(|value| when(libc::BPF_JEQ, *value, give(answer))).collect()
+}
+
+/// Runs `then`, which must end by answering, if the loaded word passes the test.
+fn when(test: u32, value: u32, then: Code) -> Code {
+    debug_assert!(then.len() <= usize::from(u8::MAX));
+    [vec![instruction(libc::BPF_JMP | test, value, 0, then.len() as u8)], then].concat()
+}
+
+fn load(offset: u32) -> Code {
+    vec![instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0, 0)]
+}
+
+fn give(answer: u32) -> Code {
+    vec![instruction(libc::BPF_RET, answer, 0, 0)]
+}
+
+fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+    sock_filter { code: code as u16, jt, jf, k }
+}

@@ -1,0 +1,57 @@
+//! Everything printed passes through here, so that untrusted text never controls the terminal.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use sentinel_policy::text;
+use serde::Serialize;
+
+/// A line of the result, on standard output.
+pub fn line(line: impl Display) -> io::Result<()> {
+    write(&(text::printable(&line.to_string()) + "\n"))
+}
+
+/// A line of progress or an error, on standard error.
+pub fn note(line: impl Display) {
+    let _ = io::stderr().write_all((text::printable(&line.to_string()) + "\n").as_bytes());
+}
+
+pub fn json(value: &impl Serialize) -> io::Result<()> {
+    write(&(text::inert_json(&serde_json::to_string(value)?) + "\n"))
+}
+
+/// Rows under a heading, in columns. Each cell stays on its line.
+pub fn table<const COLUMNS: usize>(
+    heading: [&str; COLUMNS],
+    rows: impl Iterator<Item = [String; COLUMNS]>,
+) -> io::Result<()> {
+    let rows = rows.map(|row| row.map(|cell| text::one_line(&cell).into_owned()));
+    let rows: Vec<_> = [heading.map(str::to_owned)].into_iter().chain(rows).collect();
+    let mut widths = [0; COLUMNS];
+    for row in &rows {
+        widths
+            .iter_mut()
+            .zip(row)
+            .for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+    }
+    let pad = |row: &[String; COLUMNS]| {
+        let cells: String =
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    write(&rows.iter().map(pad).collect::<String>())
+}
+
+pub fn local_time(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
+}
+
+/// A reader that has seen enough, as `head` does, is no error.
+fn write(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}

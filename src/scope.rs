@@ -1,0 +1,42 @@
+//! The flags that widen a sandbox, shared by `exec` and `run`.
+
+use std::path::{self, PathBuf};
+
+use anyhow::anyhow;
+use clap::Args;
+use sentinel_harness::Scope;
+use sentinel_policy::HostRule;
+use sentinel_policy::document::Grants;
+
+#[derive(Args)]
+pub struct ScopeFlags {
+    /// Let programs reach a host: NAME or *.DOMAIN (ports 80 and 443), or either with :PORT
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    allow_host: Vec<HostRule>,
+    /// Let programs read a path
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Let programs read and write a path
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
+    /// Pass a variable in, or set it with NAME=VALUE
+    #[arg(long, value_name = "NAME")]
+    env: Vec<String>,
+    /// Let programs read a forbidden file that would be hidden, such as .env
+    #[arg(long, value_name = "PATH")]
+    expose: Vec<PathBuf>,
+    /// Apply this policy file, grants included
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+}
+
+impl ScopeFlags {
+    pub fn scope(self) -> anyhow::Result<Scope> {
+        let Self { allow_host: hosts, read, write, env, expose, policy } = self;
+        let workspace = std::env::current_dir().map_err(|cause| {
+            anyhow!("cannot use the current directory: {cause}\n help: change to one that exists")
+        })?;
+        let policy = policy.map(path::absolute).transpose()?;
+        Ok(Scope { workspace, grants: Grants { hosts, read, write, env, expose }, policy })
+    }
+}

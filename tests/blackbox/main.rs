@@ -1,0 +1,61 @@
+//! Black-box tests: the real binaries on the real kernel. Only models and remote hosts are scripted.
+#![cfg(test)]
+
+mod approvals;
+mod bad_models;
+mod config;
+mod files;
+mod network;
+mod processes;
+mod real_model;
+mod runs;
+mod terminal;
+mod tools;
+mod trail;
+
+use std::path::Path;
+
+use sentinel_testkit::{Machine, Run, ScriptedModel, Turn, User};
+
+const ALL_AUTO: &str = "tools: {write_file: auto, edit_file: auto, run_command: auto}\n";
+
+fn machine() -> Machine {
+    machine_of(User::Current)
+}
+
+fn machine_of(user: User) -> Machine {
+    Machine::new(Path::new(env!("CARGO_BIN_EXE_sentinel")), user)
+}
+
+/// Runs `test` as the current user and, when that is root, as an ordinary user too.
+fn as_each_user(test: impl Fn(&Machine)) {
+    Machine::users().into_iter().for_each(|user| test(&machine_of(user)));
+}
+
+/// Points the machine at a model that plays `turns` and then says "done".
+fn script(
+    machine: &Machine,
+    settings: &str,
+    turns: impl IntoIterator<Item = Turn>,
+) -> ScriptedModel {
+    let turns: Vec<_> = turns.into_iter().chain([Turn::say("done")]).collect();
+    let model = ScriptedModel::new(turns);
+    machine.configure(&(model.config("openai") + settings));
+    model
+}
+
+/// What the model is told about each of its calls, in a run that needs no approvals.
+fn results(
+    machine: &Machine,
+    settings: &str,
+    turns: impl IntoIterator<Item = Turn>,
+) -> Vec<String> {
+    let model = script(machine, &format!("{ALL_AUTO}{settings}"), turns);
+    machine.sentinel(&["run", "work"]).run().succeeds().prints("done\n");
+    model.results()
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is missing from {text:?}");
+}
