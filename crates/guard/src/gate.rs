@@ -1,7 +1,7 @@
 //! Ask the policy, append to the trail, and only then hand out a permit.
 
 use sentinel_policy::mask::Masker;
-use sentinel_policy::{Action, Digest, Effect, Finding, Policy, Verdict};
+use sentinel_policy::{Access, Action, Digest, Effect, Finding, Policy, Verdict};
 use sentinel_trail::TrailError;
 
 use crate::Recorder;
@@ -104,10 +104,22 @@ impl Gate {
 
     fn targets(&self, action: &Action) -> Vec<String> {
         let describe = |effect: &Effect| match effect {
-            Effect::Read(target) => Some(format!("read {}", target.resolved.display())),
-            Effect::Write(target) => Some(format!("write {}", target.resolved.display())),
+            Effect::Read(target) | Effect::Touch(target, _, Access::Read) => {
+                Some(format!("read {}", target.resolved.display()))
+            }
+            Effect::Write(target) | Effect::Touch(target, _, Access::Write) => {
+                Some(format!("write {}", target.resolved.display()))
+            }
             Effect::Fetch(endpoint) => Some(format!("fetch {endpoint}")),
-            Effect::Execute | Effect::Invoke => None,
+            Effect::Contact(endpoint) | Effect::MayContact(endpoint) => {
+                Some(format!("contact {endpoint}"))
+            }
+            Effect::Execute
+            | Effect::Run(_)
+            | Effect::Invoke
+            | Effect::Consult
+            | Effect::InvokeUnknown
+            | Effect::Concern(_) => None,
         };
         let targets = action.effects.iter().filter_map(describe).take(MAX_TARGETS);
         targets.map(|target| self.masker.bounded(&target)).collect()

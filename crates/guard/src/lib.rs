@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod error;
+mod facts;
 mod gate;
 mod places;
 mod project;
@@ -10,6 +11,7 @@ pub mod record;
 mod recorder;
 
 pub use error::GuardError;
+pub use facts::DiskFacts;
 pub use gate::{Admission, Approval, Clearance, Gate, Permit};
 pub use places::Places;
 pub use project::{Project, read_yaml};

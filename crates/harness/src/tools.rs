@@ -94,7 +94,7 @@ impl Toolbox<'_> {
         let (target, access, key) = match action.effects.first()? {
             Effect::Read(target) => (&target.resolved, Access::Read, "sandbox.read"),
             Effect::Write(target) => (&target.resolved, Access::Write, "sandbox.write"),
-            Effect::Fetch(_) | Effect::Execute | Effect::Invoke => return None,
+            _ => return None,
         };
         let grant = format!(
             "a person can grant it with `{key}` or `--{}`",

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Digest, Endpoint};
+use crate::{Access, Digest, Endpoint, Finding, Node};
 
 /// One tool call, from any way in, with what it would do.
 #[derive(Clone, Debug, PartialEq)]
@@ -20,36 +20,95 @@ impl Action {
         let reached: Vec<_> = reached.map(|target| target.resolved.as_os_str()).collect();
         Digest::of(json!([self.tool, self.arguments, reached]).to_string())
     }
+
+    /// True when the call plainly changes nothing and sends nothing anywhere.
+    pub fn only_reads(&self) -> bool {
+        // A program that nobody looked into could do anything.
+        let is_inspected = self.effects.iter().any(|effect| matches!(effect, Effect::Run(_)));
+        self.effects.iter().all(|effect| match effect {
+            Effect::Read(_) | Effect::Consult => true,
+            Effect::Touch(_, _, access) => *access == Access::Read,
+            Effect::Run(program) => program.only_reads,
+            Effect::Execute => is_inspected,
+            Effect::Write(_)
+            | Effect::Fetch(_)
+            | Effect::Contact(_)
+            | Effect::MayContact(_)
+            | Effect::Invoke
+            | Effect::InvokeUnknown
+            | Effect::Concern(_) => false,
+        })
+    }
+
+    /// The base names of the programs that a command runs, each once, in order.
+    pub fn programs(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        for effect in &self.effects {
+            if let Effect::Run(Program { name, .. }) = effect
+                && !names.contains(&name.as_str())
+            {
+                names.push(name);
+            }
+        }
+        names
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     Read(Target),
     Write(Target),
+    /// A command or a search reaches this path. Forbids apply; the allowed targets do not.
+    Touch(Target, Node, Access),
     Fetch(Endpoint),
+    /// A command connects to this host.
+    Contact(Endpoint),
+    /// Code given to an interpreter names this host.
+    MayContact(Endpoint),
     /// Starts a program or a shell.
     Execute,
+    /// One of the programs in a command.
+    Run(Program),
     /// Calls a tool that is none of the above.
     Invoke,
+    /// Calls a tool that only looks at the client's own session.
+    Consult,
+    /// Calls a tool that Sentinel does not know.
+    InvokeUnknown,
+    /// Something that inspection found. Its reason decides which setting weighs it.
+    Concern(Finding),
 }
 
 impl Effect {
-    pub fn kind(&self) -> ActionKind {
+    /// The word that `policy.allow.actions` must list. None for a detail of another effect.
+    pub fn kind(&self) -> Option<ActionKind> {
         match self {
-            Self::Read(_) => ActionKind::FileRead,
-            Self::Write(_) => ActionKind::FileWrite,
-            Self::Fetch(_) => ActionKind::NetworkRequest,
-            Self::Execute => ActionKind::CommandExec,
-            Self::Invoke => ActionKind::ToolInvocation,
+            Self::Read(_) => Some(ActionKind::FileRead),
+            Self::Write(_) => Some(ActionKind::FileWrite),
+            Self::Fetch(_) => Some(ActionKind::NetworkRequest),
+            Self::Execute => Some(ActionKind::CommandExec),
+            Self::Invoke | Self::Consult | Self::InvokeUnknown => Some(ActionKind::ToolInvocation),
+            Self::Touch(..)
+            | Self::Contact(_)
+            | Self::MayContact(_)
+            | Self::Run(_)
+            | Self::Concern(_) => None,
         }
     }
 
     pub fn target(&self) -> Option<&Target> {
         match self {
-            Self::Read(target) | Self::Write(target) => Some(target),
-            Self::Fetch(_) | Self::Execute | Self::Invoke => None,
+            Self::Read(target) | Self::Write(target) | Self::Touch(target, ..) => Some(target),
+            _ => None,
         }
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Program {
+    pub name: String,
+    /// Whether, with these arguments, it is known to change nothing.
+    pub only_reads: bool,
 }
 
 /// Both ends of a path. A rule that forbids either one applies.

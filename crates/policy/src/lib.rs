@@ -5,8 +5,10 @@
 mod action;
 mod digest;
 pub mod document;
+mod facts;
 mod floor;
 mod host;
+pub mod inspect;
 pub mod mask;
 pub mod path;
 mod pattern;
@@ -15,8 +17,9 @@ pub mod text;
 mod verdict;
 pub mod yaml;
 
-pub use action::{Action, ActionKind, Effect, Target};
+pub use action::{Action, ActionKind, Effect, Program, Target};
 pub use digest::Digest;
+pub use facts::{Facts, FileKind};
 pub use host::{Endpoint, Host, HostError, HostRule};
 pub use pattern::Pattern;
 pub use policy::{Access, Layer, Locations, Node, Policy, Trust};

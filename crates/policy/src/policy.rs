@@ -1,13 +1,13 @@
+mod decide;
+
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use crate::document::{Document, Grants, ScopeBoundary};
+use crate::document::{Document, Grants};
 use crate::pattern::Names;
-use crate::{
-    Action, Digest, Effect, Endpoint, Finding, HostRule, Pattern, Reason, Target, Verdict,
-};
+use crate::{Digest, Effect, Endpoint, Finding, HostRule, Pattern, Reason, Target};
 use crate::{floor, path, text};
 
 /// The built-in floor and every file that applies, as one set of rules.
@@ -95,39 +95,6 @@ impl Policy {
     /// Exempts a granted path from the floor's rule on system paths.
     pub fn add_writable(&mut self, path: PathBuf) {
         self.locations.writable.push(path);
-    }
-
-    pub fn decide(&self, action: &Action) -> Verdict {
-        if let Some(finding) = action.effects.iter().find_map(|effect| self.objection(effect)) {
-            return Verdict::Deny(finding);
-        }
-        let mut notes = Vec::new();
-        for target in action.effects.iter().filter_map(Effect::target) {
-            match self.out_of_scope(target) {
-                Some((ScopeBoundary::Enforce, finding)) => return Verdict::Deny(finding),
-                Some((ScopeBoundary::Advisory, finding)) => notes.push(finding),
-                None => {}
-            }
-        }
-        Verdict::Allow(notes)
-    }
-
-    fn objection(&self, effect: &Effect) -> Option<Finding> {
-        let either_end = |target: &Target, access| {
-            let forbids = |path| self.forbids(path, Node::File, access);
-            forbids(&target.resolved).or_else(|| {
-                (target.spelled != target.resolved).then(|| forbids(&target.spelled))?
-            })
-        };
-        let forbidden = match effect {
-            Effect::Read(target) => either_end(target, Access::Read),
-            Effect::Write(target) => either_end(target, Access::Write),
-            Effect::Fetch(endpoint) => {
-                self.forbids_host(endpoint).or_else(|| self.unlisted_host(endpoint))
-            }
-            Effect::Execute | Effect::Invoke => None,
-        };
-        forbidden.or_else(|| self.unlisted_kind(effect))
     }
 
     /// The rule that forbids this access to an absolute, normalised path.
@@ -248,12 +215,13 @@ impl Policy {
     }
 
     fn unlisted_kind(&self, effect: &Effect) -> Option<Finding> {
+        let kind = effect.kind()?;
         let lacks_it = |layer: &&Layer| {
             let listed = layer.document.policy.allow.actions.as_ref();
-            listed.is_some_and(|kinds| !kinds.contains(&effect.kind()))
+            listed.is_some_and(|kinds| !kinds.contains(&kind))
         };
         let file = self.layers.iter().find(lacks_it)?.file.display();
-        let kind = text::word(&effect.kind());
+        let kind = text::word(&kind);
         Some(Finding::new(
             Reason::UnauthorizedAction,
             "policy.allow.actions",
@@ -262,21 +230,19 @@ impl Policy {
         ))
     }
 
-    fn out_of_scope(&self, target: &Target) -> Option<(ScopeBoundary, Finding)> {
+    fn out_of_scope(&self, target: &Target) -> Option<Finding> {
         let excludes = |layer: &&Layer| {
             let names = Names::new(&target.resolved, &self.locations.home, &layer.base);
             let scope = layer.document.policy.allow.targets.as_ref();
             scope.is_some_and(|scope| !scope.iter().any(|it| it.covers_within_base(&names)))
         };
         let file = self.layers.iter().find(excludes)?.file.display();
-        let settings = self.layers.iter().filter_map(|it| it.document.enforcement.scope_boundary);
-        let finding = Finding::new(
+        Some(Finding::new(
             Reason::ScopeViolation,
             "policy.allow.targets",
             format!("`{}` is outside the allowed targets", target.resolved.display()),
             format!("a person can add it to `policy.allow.targets` in `{file}`"),
-        );
-        Some((settings.max().unwrap_or(ScopeBoundary::Advisory), finding))
+        ))
     }
 
     /// Every file's `sandbox:` section, with its paths made absolute.
@@ -293,7 +259,7 @@ impl Policy {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::yaml;
+    use crate::{Action, Verdict, yaml};
 
     fn policy(files: &[(Trust, &str)]) -> Policy {
         let layer = |&(trust, text): &(Trust, &str)| Layer {

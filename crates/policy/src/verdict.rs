@@ -66,4 +66,22 @@ pub enum Reason {
     OutcomeUnknown,
     /// An unknown tool, unusable arguments or a call made in a loop.
     InvalidCall,
+    /// A command that cannot be undone.
+    Destructive,
+    /// What the call would do could not be worked out.
+    NotUnderstood,
+    /// The call covers a whole directory, and something protected lies within.
+    BroadReach,
+    UnknownTool,
+    /// After repeated violations, whatever is not a read needs a person.
+    Restricted,
+    /// After still more violations, nothing runs.
+    Quarantined,
+}
+
+impl Reason {
+    /// Whether a denial for this reason counts towards restricting and quarantining an agent.
+    pub fn is_violation(self) -> bool {
+        self == Self::UnauthorizedTarget
+    }
 }
