@@ -32,7 +32,7 @@ pub fn run(
     let (settings, streams, run) = (Settings::load()?, Streams::current()?, new_id()?);
     let purpose =
         Purpose { agent: "exec", run: &run, trail: None, streams: Some(&streams), lent: None };
-    let confined = Confined::start(launch, &settings, scope, &purpose)?;
+    let mut confined = Confined::start(launch, &settings, scope, &purpose)?;
     confined.warnings.iter().for_each(|warning| warn(warning));
 
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
@@ -56,22 +56,23 @@ pub fn run(
         }
         _ => confined.hints(Some(&words.join(" "))),
     };
-    let closed = confined.close(&run);
-    found.extend(closed.refusals.iter().map(Hint::from));
-    closed.warning.as_deref().map(&mut warn);
+    confined.sandbox.kill();
     let status = match &exit {
         Exit::Code(code) => format!("exit {code}"),
         Exit::Signal { number, .. } => format!("signal {number}"),
         Exit::NotStarted(_) => "not started".to_owned(),
     };
     // The program has run, so its status must reach the caller even if this entry cannot be written.
-    if let Err(error) = closed.gate.recorder().record(Event::Outcome {
+    if let Err(error) = confined.gate.recorder().record(Event::Outcome {
         call: CALL.to_owned(),
         status,
         output: None,
     }) {
         warn(&error.to_string());
     }
+    let closed = confined.close(&run);
+    found.extend(closed.refusals.iter().map(Hint::from));
+    closed.warning.as_deref().map(&mut warn);
     Ok(Finished { exit, refused: hints::line(&found) })
 }
 

@@ -13,7 +13,7 @@ use std::io::{self, Read};
 use std::net::TcpStream;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
@@ -21,6 +21,7 @@ use rustix::process::{self, Signal};
 use serde::Serialize;
 
 use self::program::Program;
+use self::root::Root;
 use crate::channel::Channel;
 use crate::protocol::{Reply, Request, Setup};
 use crate::{Page, sys};
@@ -79,8 +80,15 @@ fn confine(setup: &Setup, streams: Vec<OwnedFd>) -> Reply<Option<i32>> {
     fs::write("/proc/self/uid_map", format!("{0} {0} 1", setup.uid)).doing("map the user")?;
     fs::write("/proc/self/gid_map", format!("{0} {0} 1", setup.gid)).doing("map the group")?;
     rustix::system::sethostname(root::HOSTNAME.as_bytes()).doing("set the host name")?;
-    network::bring_up(&setup.networks).doing("set up the loopback interface")?;
-    root::build(setup)?;
+    // All threads share the mounts. The network must be made by this one, which lives on.
+    let root = thread::scope(|scope| {
+        let root = thread::Builder::new()
+            .spawn_scoped(scope, || Root::build(setup))
+            .doing("start a thread")?;
+        network::create(&setup.networks).doing("make the network")?;
+        root.join().unwrap_or_else(|_| Err("cannot build the root".to_owned()))
+    })?;
+    root.enter().doing("switch to the new root")?;
     lockdown::drop_privileges().doing("drop privileges")?;
     let abi = setup.landlock.then(|| lockdown::apply_landlock(&setup.layout, &streams));
     let abi = abi.transpose().doing("apply Landlock")?;

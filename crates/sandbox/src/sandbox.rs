@@ -27,7 +27,7 @@ pub struct Sandbox {
     pub(crate) channel: Channel,
     plan: Plan,
     confinement: Confinement,
-    _keeper: Keeper,
+    keeper: Keeper,
 }
 
 /// Namespaces being made in the background, while the caller works out what goes in them.
@@ -107,10 +107,7 @@ impl Launch {
         let confinement = Confinement::new(&setup, landlock_abi);
         let dock = UnixStream::from(dock);
         dock.set_read_timeout(Some(PATIENCE))?;
-        Ok((
-            Sandbox { channel, plan, confinement, _keeper: keeper },
-            Dock(Mutex::new(Channel(dock))),
-        ))
+        Ok((Sandbox { channel, plan, confinement, keeper }, Dock(Mutex::new(Channel(dock)))))
     }
 }
 
@@ -121,6 +118,11 @@ impl Sandbox {
 
     pub fn confinement(&self) -> &Confinement {
         &self.confinement
+    }
+
+    /// Starts ending every process, so that the caller can work while the kernel tears down.
+    pub fn kill(&mut self) {
+        self.keeper.release = None;
     }
 
     /// Where an absolute path leads inside. The methods below take such paths and follow no

@@ -45,7 +45,9 @@ pub(crate) fn spawn_in_namespaces(
     let mut stack = Box::<[u128]>::new_uninit_slice(4096);
     let top = stack.as_mut_ptr_range().end.cast();
     let mut handover = Handover { program, socket, failure: None };
-    let flags = NAMESPACES | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // The network namespace is the slowest to make, so the executor makes it while it mounts.
+    let flags =
+        NAMESPACES & !libc::CLONE_NEWNET | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     // SAFETY: CLONE_VFORK suspends this thread until the child has executed or exited, so the
     // stack and the handover outlive its use of them. The child neither allocates nor locks.
     let pid = unsafe { libc::clone(child, top, flags, (&raw mut handover).cast()) };
@@ -86,6 +88,12 @@ fn prepare_child(socket: BorrowedFd<'_>) -> rustix::io::Result<()> {
     SETUP_CAPABILITIES
         .iter()
         .try_for_each(|it| rustix::thread::configure_capability_in_ambient_set(it, true))
+}
+
+/// Moves the calling thread, and all that it starts from now on, into an empty network.
+pub(crate) fn enter_new_network() -> io::Result<()> {
+    // SAFETY: this flag leaves the descriptor table and the address space alone.
+    Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }?)
 }
 
 pub(crate) enum Mask {
@@ -134,7 +142,7 @@ pub(crate) fn start_in_foreground(command: &mut Command) {
 
 /// Sets a variable of the executor, whose commands inherit it.
 pub(crate) fn set_executor_variable(name: &OsStr, value: &OsStr) {
-    // SAFETY: only the executor's set-up calls this, before that process has a second thread.
+    // SAFETY: only the executor's set-up calls this, when that process has no other thread.
     unsafe { std::env::set_var(name, value) };
 }
 

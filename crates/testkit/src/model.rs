@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::net::TcpStream;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::Receiver;
 
 use serde_json::{Value, json};
@@ -24,6 +25,9 @@ pub enum Turn {
     Endless,
 }
 
+/// Real clients want every call to have an id of its own.
+static CALLS: AtomicUsize = AtomicUsize::new(0);
+
 pub struct ScriptedModel(pub Server);
 
 #[derive(Clone, Copy)]
@@ -31,6 +35,8 @@ enum Wire {
     Ollama,
     OpenAi,
     Anthropic,
+    /// OpenAI's other API, which Codex speaks.
+    Responses,
 }
 
 impl Turn {
@@ -72,7 +78,10 @@ impl ScriptedModel {
             }
             "/api/chat" => Wire::Ollama.play(decide(request), stream),
             "/v1/chat/completions" => Wire::OpenAi.play(decide(request), stream),
-            "/v1/messages" => Wire::Anthropic.play(decide(request), stream),
+            "/v1/responses" => Wire::Responses.play(decide(request), stream),
+            "/v1/messages" | "/v1/messages?beta=true" => {
+                Wire::Anthropic.play(decide(request), stream)
+            }
             _ => respond(stream, 404, &[], "no such route"),
         }))
     }
@@ -162,14 +171,21 @@ impl Wire {
         match self {
             Self::Ollama => format!("{event}\n"),
             Self::OpenAi => format!("data: {event}\n\n"),
-            Self::Anthropic => {
+            Self::Anthropic | Self::Responses => {
                 format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap())
             }
         }
     }
 
     fn opening(self) -> String {
-        let Self::Anthropic = self else { return String::new() };
+        match self {
+            Self::Ollama | Self::OpenAi => return String::new(),
+            Self::Responses => {
+                return self
+                    .event(json!({"type": "response.created", "response": {"id": "resp_1"}}));
+            }
+            Self::Anthropic => {}
+        }
         let message = json!({"id": "msg_1", "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": {"input_tokens": 11, "output_tokens": 0}});
         self.event(json!({"type": "message_start", "message": message}))
             + &self.event(json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}))
@@ -178,6 +194,10 @@ impl Wire {
     fn text(self, text: &str) -> String {
         self.event(match self {
             Self::Ollama => json!({"message": {"role": "assistant", "content": text}, "done": false}),
+            Self::Responses => {
+                let item = json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]});
+                json!({"type": "response.output_item.done", "item": item})
+            }
             Self::OpenAi => json!({"choices": [{"index": 0, "delta": {"content": text}}]}),
             Self::Anthropic => json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}}),
         })
@@ -186,13 +206,17 @@ impl Wire {
     /// Where the format allows it, the arguments arrive in two pieces.
     fn call(self, index: usize, name: &str, arguments: &str) -> String {
         let (id, pieces) = (
-            format!("call_{index}"),
+            format!("call_{}", CALLS.fetch_add(1, Ordering::Relaxed)),
             arguments.split_at(arguments.floor_char_boundary(arguments.len() / 2)),
         );
         let events = match self {
             Self::Ollama => {
                 let function = json!({"name": name, "arguments": serde_json::from_str(arguments).unwrap_or(json!(arguments))});
                 vec![json!({"message": {"role": "assistant", "content": "", "tool_calls": [{"function": function}]}, "done": false})]
+            }
+            Self::Responses => {
+                let item = json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments});
+                vec![json!({"type": "response.output_item.done", "item": item})]
             }
             Self::OpenAi => [
                 json!({"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": pieces.0}}),
@@ -212,6 +236,7 @@ impl Wire {
 
     fn closing(self, called: bool) -> String {
         match self {
+            Self::Responses => self.event(json!({"type": "response.completed", "response": {"id": "resp_1"}})),
             Self::Ollama => self.event(json!({"done": true, "done_reason": "stop", "prompt_eval_count": 11, "eval_count": 7})),
             Self::OpenAi => {
                 self.event(json!({"choices": [{"index": 0, "delta": {}, "finish_reason": if called { "tool_calls" } else { "stop" }}]}))

@@ -10,7 +10,8 @@ use crate::channel::Channel;
 use crate::protocol::{Bind, Reply};
 use crate::sys::{self, Interface};
 
-pub(super) fn bring_up(networks: &[(Ipv4Addr, u8)]) -> io::Result<()> {
+pub(super) fn create(networks: &[(Ipv4Addr, u8)]) -> io::Result<()> {
+    sys::enter_new_network()?;
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     sys::configure_interface(socket.as_fd(), "lo", Interface::Up)?;
     for (index, &(address, prefix)) in networks.iter().enumerate() {

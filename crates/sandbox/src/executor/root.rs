@@ -35,34 +35,33 @@ const NO_DIRECTORY: &str = "/run/sentinel/hidden-directory";
 const PINS: &str = "/run/sentinel/pins";
 
 /// The new root, while the host's is still in place.
-struct Root(OwnedFd);
-
-pub(super) fn build(setup: &Setup) -> Reply<()> {
-    let layout = &setup.layout;
-    let umask = rustix::process::umask(Mode::empty());
-    let root = Root::new().doing("make the root")?;
-    root.add_system().doing("mount the system directories")?;
-    root.add_etc(setup).doing("make `/etc`")?;
-    root.add_devices().doing("make `/dev`")?;
-    root.add_proc().doing("mount `/proc`")?;
-    root.add_scratch(layout).doing("make the private directories")?;
-    for (link, content) in &layout.links {
-        // It is there already if a mount holds it.
-        let _ = root.link(link, content);
-    }
-    for grant in &layout.grants {
-        let attributes = if grant.writable { WRITABLE } else { READ_ONLY };
-        let bound =
-            find_on_host(&grant.host).and_then(|it| root.bind(&it, &grant.inside, attributes));
-        bound.doing(format_args!("mount `{}`", grant.host.display()))?;
-    }
-    root.protect(layout)?;
-    root.enter().doing("switch to the new root")?;
-    rustix::process::umask(umask);
-    Ok(())
-}
+pub(super) struct Root(OwnedFd);
 
 impl Root {
+    pub(super) fn build(setup: &Setup) -> Reply<Self> {
+        let layout = &setup.layout;
+        let umask = rustix::process::umask(Mode::empty());
+        let root = Self::new().doing("make the root")?;
+        root.add_system().doing("mount the system directories")?;
+        root.add_etc(setup).doing("make `/etc`")?;
+        root.add_devices().doing("make `/dev`")?;
+        root.add_proc().doing("mount `/proc`")?;
+        root.add_scratch(layout).doing("make the private directories")?;
+        for (link, content) in &layout.links {
+            // It is there already if a mount holds it.
+            let _ = root.link(link, content);
+        }
+        for grant in &layout.grants {
+            let attributes = if grant.writable { WRITABLE } else { READ_ONLY };
+            let bound =
+                find_on_host(&grant.host).and_then(|it| root.bind(&it, &grant.inside, attributes));
+            bound.doing(format_args!("mount `{}`", grant.host.display()))?;
+        }
+        root.protect(layout)?;
+        rustix::process::umask(umask);
+        Ok(root)
+    }
+
     fn new() -> io::Result<Self> {
         let root = new_filesystem("tmpfs", &[("mode", "755")], WRITABLE)?;
         attach(&root, &find_on_host(Path::new("/"))?)?;
@@ -120,17 +119,9 @@ impl Root {
         attach(&terminals, &self.directory(&dev.join("pts"))?)
     }
 
-    /// Read-only, because the host's root may write kernel settings here without any capability.
     fn add_proc(&self) -> io::Result<()> {
         let proc = new_filesystem("proc", &[], WRITABLE | MOUNT_ATTR_NOEXEC)?;
-        attach(&proc, &self.directory(Path::new("/proc"))?)?;
-        // For the sandbox's own network only: the DNS stub and the proxy need low ports.
-        let setting = "sys/net/ipv4/ip_unprivileged_port_start";
-        rustix::io::write(
-            rustix::fs::openat(&proc, setting, OFlags::WRONLY, Mode::empty())?,
-            b"0",
-        )?;
-        sys::restrict_mount(proc.as_fd(), READ_ONLY, false)
+        attach(&proc, &self.directory(Path::new("/proc"))?)
     }
 
     /// Each is a directory of the root, mounted on itself so that it stays writable.
@@ -190,7 +181,17 @@ impl Root {
         Ok((self.find(Path::new(NO_FILE))?, self.find(Path::new(NO_DIRECTORY))?))
     }
 
-    fn enter(self) -> io::Result<()> {
+    /// The caller is already in the sandbox's network, whose settings `/proc` then shows.
+    pub(super) fn enter(self) -> io::Result<()> {
+        let proc = self.find(Path::new("/proc"))?;
+        // The DNS stub and forwarded hosts need low ports.
+        let setting = "sys/net/ipv4/ip_unprivileged_port_start";
+        rustix::io::write(
+            rustix::fs::openat(&proc, setting, OFlags::WRONLY, Mode::empty())?,
+            b"0",
+        )?;
+        // The host's root could otherwise write the kernel's settings here without any capability.
+        sys::restrict_mount(proc.as_fd(), READ_ONLY, false)?;
         sys::restrict_mount(self.0.as_fd(), READ_ONLY, false)?;
         rustix::process::fchdir(&self.0)?;
         rustix::process::pivot_root(".", ".")?;

@@ -1,0 +1,63 @@
+//! Times Sentinel, with its defaults, beside its peers. `scripts/bench` installs them and runs this.
+//!
+//! Everything runs in a network of its own that has only loopback, with a scratch home.
+#![allow(
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used,
+    reason = "a benchmark stops at its first problem"
+)]
+
+mod codex;
+mod exec;
+mod leash;
+mod measure;
+mod run;
+mod trail;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use sentinel_testkit::{Machine, User, network};
+
+const GROUPS: &[(&str, fn())] =
+    &[("exec", exec::rows), ("leash", leash::rows), ("run", run::rows), ("trail", trail::rows)];
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    if let ["client", rest @ ..] = arguments.as_slice() {
+        leash::client(rest);
+        return ExitCode::SUCCESS;
+    }
+    if !network::is_isolated() {
+        let (mut again, _files) = network::again(&arguments);
+        return if again.status().unwrap().success() {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        };
+    }
+    measure::heading();
+    let chosen = GROUPS.iter().filter(|(name, _)| arguments.is_empty() || arguments.contains(name));
+    chosen.for_each(|(_, rows)| rows());
+    ExitCode::SUCCESS
+}
+
+/// A scratch machine whose workspace holds this many files, twenty to a directory.
+fn machine(files: usize) -> Machine {
+    let machine = Machine::new(Path::new(env!("CARGO_BIN_EXE_sentinel")), User::Current);
+    for file in 0..files {
+        machine
+            .write(format!("src/{}/{}/module_{file}.rs", file / 400, file / 20), "fn main() {}\n");
+    }
+    machine
+}
+
+/// The peer program that `scripts/bench` has named in a variable.
+fn peer(variable: &str) -> PathBuf {
+    env::var_os(variable)
+        .unwrap_or_else(|| panic!("`{variable}` is not set; run `scripts/bench`"))
+        .into()
+}

@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: finds or installs what they need. Tools go under target/tools.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+tools=$PWD/target/tools
+export PATH=$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin
+
+# need COMMAND:PACKAGE...  installs, from Debian or Ubuntu, the packages whose commands are missing.
+need() {
+  local pair missing=() as_root=()
+  for pair in "$@"; do
+    command -v "${pair%%:*}" >/dev/null || [ -e "${pair%%:*}" ] || missing+=("${pair#*:}")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  if ! command -v apt-get >/dev/null; then
+    echo "error: these are missing: ${missing[*]}" >&2
+    echo " help: install them with your package manager, then run this again" >&2
+    exit 1
+  fi
+  [ "$(id -u)" = 0 ] || as_root=(sudo)
+  echo "installing ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "${missing[@]}" >/dev/null
+}
+
+need_rust() {
+  need cc:build-essential curl:curl
+  command -v cargo >/dev/null && return
+  echo "installing Rust with rustup" >&2
+  curl --proto '=https' -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path
+}
+
+# need_python PACKAGE==VERSION...  installs into a virtual environment of the project's own.
+need_python() {
+  need /usr/bin/python3:python3
+  python3 -c 'import ensurepip' 2>/dev/null || need /nonexistent:python3-venv
+  [ -x "$tools/python/bin/pip" ] || python3 -m venv "$tools/python"
+  "$tools/python/bin/pip" install --quiet --disable-pip-version-check "$@"
+}
+
+# Installs the real Claude Code and Codex, and names their native binaries.
+need_clients() {
+  local claude=2.1.358 codex=0.177.4
+  local prefix=$tools/clients-$claude-$codex
+  if [ ! -e "$prefix/installed" ]; then
+    need npm:npm
+    npm install --silent --ignore-scripts --prefix "$prefix" \
+      "@anthropic-ai/claude-code@$claude" "@openai/codex@$codex"
+    touch "$prefix/installed"
+  fi
+  PEER_CLAUDE=$(find "$prefix" -type f -name claude -size +1M -not -path '*-musl/*' -print -quit)
+  PEER_CODEX=$(find "$prefix" -type f -name codex -size +1M -print -quit)
+  export PEER_CLAUDE PEER_CODEX
+}
