@@ -32,7 +32,7 @@ pub fn run(
     let (settings, streams, run) = (Settings::load()?, Streams::current()?, new_id()?);
     let purpose =
         Purpose { agent: "exec", run: &run, trail: None, streams: Some(&streams), lent: None };
-    let mut confined = Confined::start(launch, &settings, scope, &purpose)?;
+    let confined = Confined::start(launch, &settings, scope, &purpose)?;
     confined.warnings.iter().for_each(|warning| warn(warning));
 
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();

@@ -14,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use sentinel_policy::{Endpoint, Host, HostRule};
 
 use crate::dns::{self, Answer};
-use crate::{ConnectError, Connector, Refusal, session};
+use crate::{ConnectError, Connector, Refusal, session, workers};
 
 /// Where the sandbox's `resolv.conf` and proxy variables point.
 const SERVICE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
@@ -205,7 +205,7 @@ impl<N: Network> Acceptor<N> {
         let Some(sender) = Sender::count(&self.shared) else { return };
         let door = door.clone();
         // If no thread can be had, the connection closes.
-        let _ = thread::Builder::new().spawn(move || session::serve(client, door, sender));
+        let _ = workers::spawn(move || session::serve(client, door, sender));
     }
 
     /// No question ever goes upstream from here: a name is looked up only to connect to it.

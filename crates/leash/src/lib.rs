@@ -12,6 +12,7 @@ mod refusal;
 mod relay;
 mod request;
 mod session;
+mod workers;
 
 pub use connector::{ConnectError, Connector, Route};
 pub use leash::{Leash, Network, Sink};

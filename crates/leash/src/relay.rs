@@ -7,7 +7,7 @@ use rustix::io::retry_on_intr;
 use rustix::pipe::{self, SpliceFlags};
 
 const BUFFER_BYTES: usize = 16 << 10;
-const PIPE_BYTES: usize = 1 << 20;
+const PIPE_BYTES: usize = 256 << 10;
 
 /// Copies until `from` ends or `limit` bytes have passed.
 pub(crate) fn pump(mut from: &TcpStream, mut to: &TcpStream, mut limit: u64) -> io::Result<()> {

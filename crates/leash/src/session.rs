@@ -2,16 +2,15 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, mpsc};
 
 use rustls::server::Acceptor;
 use sentinel_policy::{Endpoint, Host};
 
 use crate::leash::{Door, Sender};
 use crate::request::{self, Body, Head, Kind, Unreadable};
-use crate::{ConnectError, Refusal, relay};
+use crate::{ConnectError, Refusal, relay, workers};
 
 /// The most that is held while a request's head or a TLS greeting is incomplete.
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -30,7 +29,8 @@ struct Upstream {
     stream: Arc<TcpStream>,
     /// Tells the thread that relays replies to leave the client open when this server is left.
     replaced: Arc<AtomicBool>,
-    replies: JoinHandle<()>,
+    /// Disconnects when that thread has finished.
+    replies: mpsc::Receiver<()>,
 }
 
 /// Why a session ends early.
@@ -106,7 +106,9 @@ impl Session {
         (&*self.client).write_all(greeting)?;
         let replaced = Arc::new(AtomicBool::new(false));
         let (from, to, left) = (stream.clone(), self.client.clone(), replaced.clone());
-        let replies = thread::Builder::new().spawn(move || {
+        let (relaying, replies) = mpsc::channel();
+        workers::spawn(move || {
+            let _relaying = relaying;
             let relayed = relay::pump(&from, &to, u64::MAX);
             if !left.load(Ordering::Acquire) {
                 let _ = to.shutdown(if relayed.is_ok() { Shutdown::Write } else { Shutdown::Both });
@@ -120,7 +122,7 @@ impl Session {
         let Upstream { endpoint, stream, replaced, replies } = self.upstream.take()?;
         replaced.store(true, Ordering::Release);
         let _ = stream.shutdown(Shutdown::Both);
-        let _ = replies.join();
+        let _ = replies.recv();
         Some(endpoint)
     }
 

@@ -8,6 +8,7 @@ mod root;
 mod search;
 mod seccomp;
 
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Read};
 use std::net::TcpStream;
@@ -16,6 +17,7 @@ use std::os::unix::net::UnixStream;
 use std::{env, fs, thread};
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::Mode;
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Signal};
 use serde::Serialize;
@@ -36,9 +38,12 @@ pub fn serve(fetcher: Fetcher) -> io::Result<()> {
     }
     let channel = Channel(io::stdin().as_fd().try_clone_to_owned()?.into());
     rustix::stdio::dup2_stdin(io::stdout())?;
+    let umask = process::umask(Mode::empty());
+    let root = prepare();
     let (setup, streams) = channel.receive()?;
     let (dock, their_dock) = UnixStream::pair()?;
-    let confined = confine(&setup, streams);
+    let confined = root.and_then(|root| confine(root, &setup, streams));
+    process::umask(umask);
     channel.send(&confined, &[their_dock.as_fd()])?;
     if confined.is_err() {
         return Ok(());
@@ -69,25 +74,33 @@ pub fn serve(fetcher: Fetcher) -> io::Result<()> {
     }
 }
 
-/// Each step depends on those before it, and the first failure leaves nothing running.
-fn confine(setup: &Setup, streams: Vec<OwnedFd>) -> Reply<Option<i32>> {
-    if setup.version != env!("CARGO_PKG_VERSION") {
+/// Builds what every sandbox has, while the supervisor is still working out the rest.
+fn prepare() -> Reply<Root> {
+    let arguments: Vec<_> = env::args_os().skip(1).flat_map(OsString::into_string).collect();
+    let [env!("CARGO_PKG_VERSION"), uid, gid] =
+        arguments.iter().map(String::as_str).collect::<Vec<_>>()[..]
+    else {
         return Err("`sentinel-executor` is from another release".to_owned());
-    }
+    };
     process::set_parent_process_death_signal(Some(Signal::KILL)).doing("watch the supervisor")?;
     process::setsid().doing("leave the terminal's session")?;
     fs::write("/proc/self/setgroups", "deny").doing("fix the groups")?;
-    fs::write("/proc/self/uid_map", format!("{0} {0} 1", setup.uid)).doing("map the user")?;
-    fs::write("/proc/self/gid_map", format!("{0} {0} 1", setup.gid)).doing("map the group")?;
+    fs::write("/proc/self/uid_map", format!("{uid} {uid} 1")).doing("map the user")?;
+    fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")).doing("map the group")?;
     rustix::system::sethostname(root::HOSTNAME.as_bytes()).doing("set the host name")?;
     // All threads share the mounts. The network must be made by this one, which lives on.
-    let root = thread::scope(|scope| {
-        let root = thread::Builder::new()
-            .spawn_scoped(scope, || Root::build(setup))
-            .doing("start a thread")?;
-        network::create(&setup.networks).doing("make the network")?;
+    thread::scope(|scope| {
+        let root =
+            thread::Builder::new().spawn_scoped(scope, Root::begin).doing("start a thread")?;
+        network::create().doing("make the network")?;
         root.join().unwrap_or_else(|_| Err("cannot build the root".to_owned()))
-    })?;
+    })
+}
+
+/// Each step depends on those before it, and the first failure leaves nothing running.
+fn confine(root: Root, setup: &Setup, streams: Vec<OwnedFd>) -> Reply<Option<i32>> {
+    network::add_addresses(&setup.networks).doing("add addresses")?;
+    root.furnish(setup)?;
     root.enter().doing("switch to the new root")?;
     lockdown::drop_privileges().doing("drop privileges")?;
     let abi = setup.landlock.then(|| lockdown::apply_landlock(&setup.layout, &streams));

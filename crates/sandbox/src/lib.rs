@@ -11,6 +11,7 @@ mod error;
 pub mod executor;
 mod foreground;
 mod plan;
+mod process;
 mod protocol;
 mod sandbox;
 #[expect(unsafe_code, reason = "the one layer that calls the kernel directly")]

@@ -14,10 +14,6 @@ pub(crate) type Reply<T> = Result<T, String>;
 /// The reply is the Landlock ABI in force, with the dock's socket.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Setup {
-    /// First, so that an executor from another release fails on this and not on a later field.
-    pub version: String,
-    pub uid: u32,
-    pub gid: u32,
     pub user: String,
     pub layout: Layout,
     pub environment: Vec<(OsString, OsString)>,

@@ -1,22 +1,19 @@
 //! The supervisor's handle on a sandbox.
 
-use std::ffi::CString;
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError, mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
-use std::{env, io};
 
-use rustix::process::{Signal, WaitOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::channel::Channel;
+use crate::process::Executor;
 use crate::protocol::{Bind, RawPath, Reply, Request, Setup};
-use crate::sys::{self, SpawnError};
 use crate::{Environment, Excerpt, Listing, Matches, Page, Plan, SandboxError, Search, Streams};
 
 /// Longer than any request may take. An executor that is silent for this long is given up.
@@ -27,13 +24,13 @@ pub struct Sandbox {
     pub(crate) channel: Channel,
     plan: Plan,
     confinement: Confinement,
-    keeper: Keeper,
+    executor: Executor,
 }
 
 /// Namespaces being made in the background, while the caller works out what goes in them.
 pub struct Launch {
     channel: Channel,
-    keeper: Keeper,
+    executor: Executor,
 }
 
 pub struct Options<'a> {
@@ -63,22 +60,11 @@ pub struct Confinement {
 /// Opens listeners inside the sandbox's network, which is its only way out.
 pub struct Dock(Mutex<Channel>);
 
-/// The thread that is the executor's parent. The kernel ends the executor if this thread dies.
-struct Keeper {
-    release: Option<mpsc::Sender<()>>,
-    thread: Option<JoinHandle<Result<(), SandboxError>>>,
-}
-
 impl Launch {
     pub fn begin() -> Result<Self, SandboxError> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(PATIENCE))?;
-        let (release, released) = mpsc::channel();
-        let thread = thread::Builder::new().spawn(move || keep(theirs, &released))?;
-        Ok(Self {
-            channel: Channel(ours),
-            keeper: Keeper { release: Some(release), thread: Some(thread) },
-        })
+        Ok(Self { channel: Channel(ours), executor: Executor::spawn(&theirs)? })
     }
 
     pub fn confine(
@@ -86,11 +72,8 @@ impl Launch {
         plan: Plan,
         options: Options<'_>,
     ) -> Result<(Sandbox, Dock), SandboxError> {
-        let Self { channel, mut keeper } = self;
+        let Self { channel, executor } = self;
         let setup = Setup {
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-            uid: rustix::process::geteuid().as_raw(),
-            gid: rustix::process::getegid().as_raw(),
             user: options.environment.user,
             layout: plan.layout.clone(),
             environment: options.environment.variables.into_iter().collect(),
@@ -98,16 +81,12 @@ impl Launch {
             landlock: !options.dangerous_skip_landlock,
         };
         let streams = options.streams.map(Streams::inherited).unwrap_or_default();
-        let (landlock_abi, dock) = match ask_for_descriptor(&channel, &setup, &streams) {
-            Ok(ready) => ready,
-            Err(error) => {
-                return Err(keeper.end().err().unwrap_or(SandboxError::Setup(error.to_string())));
-            }
-        };
+        let ready = ask_for_descriptor(&channel, &setup, &streams);
+        let (landlock_abi, dock) = ready.map_err(|error| SandboxError::Setup(error.to_string()))?;
         let confinement = Confinement::new(&setup, landlock_abi);
         let dock = UnixStream::from(dock);
         dock.set_read_timeout(Some(PATIENCE))?;
-        Ok((Sandbox { channel, plan, confinement, keeper }, Dock(Mutex::new(Channel(dock)))))
+        Ok((Sandbox { channel, plan, confinement, executor }, Dock(Mutex::new(Channel(dock)))))
     }
 }
 
@@ -121,8 +100,8 @@ impl Sandbox {
     }
 
     /// Starts ending every process, so that the caller can work while the kernel tears down.
-    pub fn kill(&mut self) {
-        self.keeper.release = None;
+    pub fn kill(&self) {
+        self.executor.kill();
     }
 
     /// Where an absolute path leads inside. The methods below take such paths and follow no
@@ -221,35 +200,4 @@ pub(crate) fn ask_for_descriptor<T: DeserializeOwned>(
 ) -> Result<(T, OwnedFd), SandboxError> {
     let (reply, mut descriptors) = ask(channel, request, descriptors)?;
     Ok((reply, descriptors.pop().ok_or_else(|| io::Error::other("a reply lacks its descriptor"))?))
-}
-
-fn keep(socket: UnixStream, released: &mpsc::Receiver<()>) -> Result<(), SandboxError> {
-    let path = env::current_exe()?.with_file_name("sentinel-executor");
-    let program = CString::new(path.as_os_str().as_encoded_bytes()).map_err(io::Error::from)?;
-    let executor =
-        sys::spawn_in_namespaces(&program, socket.as_fd()).map_err(|error| match error {
-            SpawnError::Namespaces(cause) => {
-                SandboxError::Setup(format!("cannot create namespaces: {cause}"))
-            }
-            SpawnError::Execute(cause) => SandboxError::NoExecutor { path, cause },
-        })?;
-    drop(socket);
-    let _ = released.recv();
-    // PID 1 can be reaped only after every other process of its namespace has gone.
-    rustix::process::kill_process(executor, Signal::KILL)?;
-    rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(executor), WaitOptions::empty()))?;
-    Ok(())
-}
-
-impl Keeper {
-    fn end(&mut self) -> Result<(), SandboxError> {
-        self.release = None;
-        self.thread.take().and_then(|thread| thread.join().ok()).unwrap_or(Ok(()))
-    }
-}
-
-impl Drop for Keeper {
-    fn drop(&mut self) {
-        let _ = self.end();
-    }
 }

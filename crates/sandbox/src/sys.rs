@@ -1,7 +1,6 @@
 //! The kernel calls that no safe library offers, each behind a safe function.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::mem::MaybeUninit;
+use std::ffi::{CString, OsStr, c_char, c_int, c_void};
 use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
@@ -29,30 +28,33 @@ pub(crate) enum SpawnError {
 }
 
 struct Handover<'a> {
-    program: &'a CStr,
+    /// The program first, and a null pointer last.
+    arguments: &'a [*const c_char],
     socket: BorrowedFd<'a>,
     failure: Option<i32>,
 }
 
-/// Executes `program` as PID 1 of new namespaces, with no environment and with `socket` as its
-/// only descriptor. Leaves every signal blocked in the calling thread and in the program.
+/// Executes a program as PID 1 of new namespaces, with no environment, every signal blocked, and
+/// `socket` as its only descriptor.
 pub(crate) fn spawn_in_namespaces(
-    program: &CStr,
+    arguments: &[CString],
     socket: BorrowedFd<'_>,
 ) -> Result<Pid, SpawnError> {
     // No handler may run in the child while it shares our memory.
-    set_signal_mask(Mask::All);
+    let mask = set_signal_mask(Mask::All);
+    let arguments: Vec<_> = arguments.iter().map(|it| it.as_ptr()).chain([ptr::null()]).collect();
     let mut stack = Box::<[u128]>::new_uninit_slice(4096);
     let top = stack.as_mut_ptr_range().end.cast();
-    let mut handover = Handover { program, socket, failure: None };
+    let mut handover = Handover { arguments: &arguments, socket, failure: None };
     // The network namespace is the slowest to make, so the executor makes it while it mounts.
     let flags =
         NAMESPACES & !libc::CLONE_NEWNET | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     // SAFETY: CLONE_VFORK suspends this thread until the child has executed or exited, so the
     // stack and the handover outlive its use of them. The child neither allocates nor locks.
     let pid = unsafe { libc::clone(child, top, flags, (&raw mut handover).cast()) };
-    let pid = Pid::from_raw(pid.max(0))
-        .ok_or_else(|| SpawnError::Namespaces(io::Error::last_os_error()))?;
+    let pid = Pid::from_raw(pid.max(0)).ok_or_else(io::Error::last_os_error);
+    set_signal_mask(mask);
+    let pid = pid.map_err(SpawnError::Namespaces)?;
     let Some(failure) = handover.failure else { return Ok(pid) };
     let _ = rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty());
     Err(match io::Error::from_raw_os_error(failure.abs()) {
@@ -68,9 +70,10 @@ extern "C" fn child(handover: *mut c_void) -> c_int {
         handover.failure = Some(-errno.raw_os_error());
         return 1;
     }
-    let arguments = [handover.program.as_ptr(), ptr::null()];
-    // SAFETY: both lists end in a null pointer, and the path is a C string.
-    unsafe { libc::execve(handover.program.as_ptr(), arguments.as_ptr(), [ptr::null()].as_ptr()) };
+    let arguments = handover.arguments;
+    let program = arguments.first().copied().unwrap_or(ptr::null());
+    // SAFETY: both lists end in a null pointer, and hold C strings that the caller keeps alive.
+    unsafe { libc::execve(program, arguments.as_ptr(), [ptr::null()].as_ptr()) };
     handover.failure = io::Error::last_os_error().raw_os_error();
     1
 }
@@ -99,18 +102,23 @@ pub(crate) fn enter_new_network() -> io::Result<()> {
 pub(crate) enum Mask {
     All,
     Empty,
+    Exactly(libc::sigset_t),
 }
 
-pub(crate) fn set_signal_mask(mask: Mask) {
-    let mut set = MaybeUninit::uninit();
-    let fill = match mask {
-        Mask::All => libc::sigfillset,
-        Mask::Empty => libc::sigemptyset,
-    };
-    // SAFETY: both functions initialise the set that they are given.
-    unsafe { fill(set.as_mut_ptr()) };
-    // SAFETY: the set was initialised just above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, set.as_ptr(), ptr::null_mut()) };
+/// Sets the calling thread's mask, and returns the one that it had.
+pub(crate) fn set_signal_mask(mask: Mask) -> Mask {
+    // SAFETY: all zeros is a valid, empty `sigset_t`.
+    let mut set: libc::sigset_t = unsafe { std::mem::zeroed() };
+    let mut previous = set;
+    match mask {
+        // SAFETY: the pointer is to a live set.
+        Mask::All => _ = unsafe { libc::sigfillset(&mut set) },
+        Mask::Empty => {}
+        Mask::Exactly(given) => set = given,
+    }
+    // SAFETY: both pointers are to live sets.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &set, &mut previous) };
+    Mask::Exactly(previous)
 }
 
 /// Runs `send` while `signal` has its default effect on this process.

@@ -10,11 +10,15 @@ use crate::channel::Channel;
 use crate::protocol::{Bind, Reply};
 use crate::sys::{self, Interface};
 
-pub(super) fn create(networks: &[(Ipv4Addr, u8)]) -> io::Result<()> {
+pub(super) fn create() -> io::Result<()> {
     sys::enter_new_network()?;
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    sys::configure_interface(socket.as_fd(), "lo", Interface::Up)?;
+    sys::configure_interface(socket.as_fd(), "lo", Interface::Up)
+}
+
+pub(super) fn add_addresses(networks: &[(Ipv4Addr, u8)]) -> io::Result<()> {
     for (index, &(address, prefix)) in networks.iter().enumerate() {
+        let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
         let alias = format!("lo:{index}");
         let mask = Ipv4Addr::from_bits(!u32::MAX.unbounded_shr(prefix.into()));
         sys::configure_interface(socket.as_fd(), &alias, Interface::Address(address))?;

@@ -38,28 +38,31 @@ const PINS: &str = "/run/sentinel/pins";
 pub(super) struct Root(OwnedFd);
 
 impl Root {
-    pub(super) fn build(setup: &Setup) -> Reply<Self> {
-        let layout = &setup.layout;
-        let umask = rustix::process::umask(Mode::empty());
+    /// The part that is the same for every sandbox.
+    pub(super) fn begin() -> Reply<Self> {
         let root = Self::new().doing("make the root")?;
         root.add_system().doing("mount the system directories")?;
-        root.add_etc(setup).doing("make `/etc`")?;
+        root.add_etc().doing("make `/etc`")?;
         root.add_devices().doing("make `/dev`")?;
         root.add_proc().doing("mount `/proc`")?;
-        root.add_scratch(layout).doing("make the private directories")?;
+        Ok(root)
+    }
+
+    pub(super) fn furnish(&self, setup: &Setup) -> Reply<()> {
+        let layout = &setup.layout;
+        self.write_own_etc(setup).doing("make `/etc`")?;
+        self.add_scratch(layout).doing("make the private directories")?;
         for (link, content) in &layout.links {
             // It is there already if a mount holds it.
-            let _ = root.link(link, content);
+            let _ = self.link(link, content);
         }
         for grant in &layout.grants {
             let attributes = if grant.writable { WRITABLE } else { READ_ONLY };
             let bound =
-                find_on_host(&grant.host).and_then(|it| root.bind(&it, &grant.inside, attributes));
+                find_on_host(&grant.host).and_then(|it| self.bind(&it, &grant.inside, attributes));
             bound.doing(format_args!("mount `{}`", grant.host.display()))?;
         }
-        root.protect(layout)?;
-        rustix::process::umask(umask);
-        Ok(root)
+        self.protect(layout)
     }
 
     fn new() -> io::Result<Self> {
@@ -72,7 +75,7 @@ impl Root {
         system::DIRECTORIES.iter().try_for_each(|directory| self.mirror(Path::new(directory)))
     }
 
-    fn add_etc(&self, setup: &Setup) -> io::Result<()> {
+    fn add_etc(&self) -> io::Result<()> {
         let etc = Path::new("/etc");
         for entry in system::ETC {
             let Some(prefix) = entry.strip_suffix('*') else {
@@ -85,7 +88,11 @@ impl Root {
                 }
             }
         }
-        let Setup { uid, gid, user, layout, .. } = setup;
+        Ok(())
+    }
+
+    fn write_own_etc(&self, Setup { user, layout, .. }: &Setup) -> io::Result<()> {
+        let (uid, gid) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
         let home = layout.home.display();
         let contents: [String; system::OWN_ETC.len()] = [
             format!("{user}:x:{uid}:{gid}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n"),
@@ -95,7 +102,7 @@ impl Root {
             "passwd: files\ngroup: files\nhosts: files dns\n".to_owned(),
         ];
         for (name, content) in system::OWN_ETC.iter().zip(contents) {
-            self.create(&etc.join(name), 0o644)?.write_all(content.as_bytes())?;
+            self.create(&Path::new("/etc").join(name), 0o644)?.write_all(content.as_bytes())?;
         }
         Ok(())
     }
@@ -184,12 +191,21 @@ impl Root {
     /// The caller is already in the sandbox's network, whose settings `/proc` then shows.
     pub(super) fn enter(self) -> io::Result<()> {
         let proc = self.find(Path::new("/proc"))?;
+        let set = |name: &str, value: &[u8]| {
+            rustix::io::write(
+                rustix::fs::openat(
+                    &proc,
+                    format!("sys/net/ipv4/{name}"),
+                    OFlags::WRONLY,
+                    Mode::empty(),
+                )?,
+                value,
+            )
+        };
         // The DNS stub and forwarded hosts need low ports.
-        let setting = "sys/net/ipv4/ip_unprivileged_port_start";
-        rustix::io::write(
-            rustix::fs::openat(&proc, setting, OFlags::WRONLY, Mode::empty())?,
-            b"0",
-        )?;
+        set("ip_unprivileged_port_start", b"0")?;
+        // The host's choice may pace packets, which halves the speed of loopback. It is only slower.
+        let _ = set("tcp_congestion_control", b"reno");
         // The host's root could otherwise write the kernel's settings here without any capability.
         sys::restrict_mount(proc.as_fd(), READ_ONLY, false)?;
         sys::restrict_mount(self.0.as_fd(), READ_ONLY, false)?;
