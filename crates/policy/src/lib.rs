@@ -24,3 +24,15 @@ pub use host::{Endpoint, Host, HostError, HostRule};
 pub use pattern::Pattern;
 pub use policy::{Access, Layer, Locations, Node, Policy, Trust};
 pub use verdict::{Finding, Reason, Verdict};
+
+/// The same cases on every run, so that a failure can be repeated.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config {
+        cases: 2000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
+}

@@ -234,6 +234,8 @@ impl Policy {
         let excludes = |layer: &&Layer| {
             let names = Names::new(&target.resolved, &self.locations.home, &layer.base);
             let scope = layer.document.policy.allow.targets.as_ref();
+            // Looking through the project as a whole is how the allowed targets are found.
+            let scope = scope.filter(|_| target.resolved != layer.base);
             scope.is_some_and(|scope| !scope.iter().any(|it| it.covers_within_base(&names)))
         };
         let file = self.layers.iter().find(excludes)?.file.display();
