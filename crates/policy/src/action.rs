@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -42,15 +43,12 @@ impl Action {
 
     /// The base names of the programs that a command runs, each once, in order.
     pub fn programs(&self) -> Vec<&str> {
-        let mut names = Vec::new();
-        for effect in &self.effects {
-            if let Effect::Run(Program { name, .. }) = effect
-                && !names.contains(&name.as_str())
-            {
-                names.push(name);
-            }
-        }
-        names
+        let mut seen = BTreeSet::new();
+        let names = self.effects.iter().filter_map(|effect| match effect {
+            Effect::Run(program) => Some(program.name.as_str()),
+            _ => None,
+        });
+        names.filter(|name| seen.insert(*name)).collect()
     }
 }
 

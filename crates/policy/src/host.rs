@@ -213,6 +213,8 @@ impl fmt::Display for HostRule {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn allows(rule: &str, authority: &str) -> bool {
@@ -267,5 +269,30 @@ mod tests {
     fn userinfo_does_not_pass_for_the_host() {
         let (endpoint, _) = Endpoint::of_url("https://github.com@example.com/x").unwrap();
         assert_eq!(endpoint.to_string(), "example.com:443");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn rules_agree_with_comparing_labels(
+            domain in prop::collection::vec("a|b|ab", 1..3),
+            wildcard: bool,
+            rule_port in prop::option::of(prop::sample::select(&[22_u16, 443])),
+            name in prop::collection::vec("a|b|ab", 1..4),
+            port in prop::sample::select(&[22_u16, 80, 443]),
+            decoy in r"|a\.b@|a:b@",
+            ending in r"\.?",
+            tail in r"|/a\.b|\?@a\.b|#@a\.b",
+        ) {
+            let suffix = rule_port.map(|port| format!(":{port}")).unwrap_or_default();
+            let rule = format!("{}{}{suffix}", if wildcard { "*." } else { "" }, domain.join("."));
+            let rule: HostRule = rule.parse().unwrap();
+            let url = format!("https://{decoy}{}{ending}:{port}{tail}", name.join(".").to_uppercase());
+            let (endpoint, _) = Endpoint::of_url(&url).unwrap();
+            let named = name.ends_with(&domain) && (name.len() > domain.len()) == wildcard;
+            prop_assert_eq!(rule.allows(&endpoint), named && rule_port.map_or(port != 22, |it| it == port));
+            prop_assert_eq!(rule.forbids(&endpoint), named && rule_port.is_none_or(|it| it == port));
+        }
     }
 }

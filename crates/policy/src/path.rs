@@ -69,6 +69,8 @@ fn descend(
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn reach(path: &str) -> Result<PathBuf, LinkLoop> {
@@ -89,5 +91,45 @@ mod tests {
     #[test]
     fn a_loop_is_an_error() {
         assert!(reach("/p/loop/x").is_err());
+    }
+
+    /// Replaces each link with its content in the list of names still to be walked.
+    fn model(path: &str, links: &[(String, String)]) -> Option<String> {
+        let (mut at, mut followed) = (Vec::new(), 0);
+        let mut waiting: Vec<_> = path.rsplit('/').collect();
+        while let Some(name) = waiting.pop() {
+            match name {
+                "" | "." => continue,
+                ".." => _ = at.pop(),
+                _ => {
+                    at.push(name);
+                    let here = format!("/{}", at.join("/"));
+                    let Some((_, content)) = links.iter().find(|it| it.0 == here) else { continue };
+                    followed += 1;
+                    if followed > MAX_LINKS {
+                        return None;
+                    }
+                    at.truncate(if content.starts_with('/') { 0 } else { at.len() - 1 });
+                    waiting.extend(content.rsplit('/'));
+                }
+            }
+        }
+        Some(format!("/{}", at.join("/")))
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn resolving_agrees_with_a_naive_walk(
+            path in r"(/(a|b|c|\.|\.\.|)){1,7}",
+            links in prop::collection::vec(("(/[abc]){1,2}", r"/?(a|b|\.\.)(/(a|c|\.\.)){0,2}"), 0..4),
+        ) {
+            let read_link = |path: &Path| {
+                links.iter().find(|it| Path::new(&it.0) == path).map(|it| PathBuf::from(&it.1))
+            };
+            let resolved = resolve(Path::new(&path), read_link).ok().map(|it| it.path);
+            prop_assert_eq!(resolved, model(&path, &links).map(PathBuf::from));
+        }
     }
 }

@@ -195,6 +195,8 @@ impl From<Pattern> for String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn covers(pattern: &str, path: &str) -> bool {
@@ -223,6 +225,50 @@ mod tests {
     fn patterns_that_could_never_match_are_rejected() {
         for text in ["", "../x", "!a", "a/[b", "{a/b,c}", "$PWD/x"] {
             assert!(text.parse::<Pattern>().is_err(), "{text:?}");
+        }
+    }
+
+    /// Tries every way of matching the segments against the start of the names.
+    fn model(segments: &[&str], names: &[&str]) -> bool {
+        match (segments, names) {
+            ([], _) => true,
+            (["**", rest @ ..], _) => (0..=names.len()).any(|skip| model(rest, &names[skip..])),
+            (_, []) => false,
+            ([segment, rest @ ..], [name, below @ ..]) => {
+                let fits = match *segment {
+                    "*" => true,
+                    "a*" => name.starts_with('a'),
+                    "*b" => name.ends_with('b'),
+                    "?" => name.len() == 1,
+                    literal => literal == *name,
+                };
+                fits && model(rest, below)
+            }
+        }
+    }
+
+    fn list(choices: &'static [&str], most: usize) -> impl Strategy<Value = Vec<&'static str>> {
+        prop::collection::vec(prop::sample::select(choices), 1..most)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn patterns_agree_with_a_naive_matcher(
+            segments in list(&["a", "b", "ab", "*", "a*", "*b", "?", "**"], 5),
+            names in list(&["a", "b", "ab", "ba"], 6),
+        ) {
+            let (pattern, path) = (segments.join("/"), names.join("/"));
+            let expected = model(&segments, &names);
+            for (anchor, start) in [("/", ""), ("~/", "/home/u"), ("./", "/home/u/keys/p")] {
+                prop_assert_eq!(covers(&format!("{anchor}{pattern}"), &format!("{start}/{path}")), expected);
+            }
+            let anywhere = (0..=names.len()).any(|skip| model(&segments, &names[skip..]));
+            prop_assert_eq!(covers(&format!("**/{pattern}"), &format!("/{path}")), anywhere);
+            let sibling = format!("/home/uu/{path}");
+            let home = format!("~/{pattern}");
+            prop_assert!(!covers(&home, &sibling));
         }
     }
 }

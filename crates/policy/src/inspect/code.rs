@@ -28,6 +28,7 @@ const OPENERS: [&str; 17] = [
     "open", "read", "Read", "load", "File", "file", "fs", "Path", "copy", "getline", "require",
     "dotenv", "glob", "shutil", "os.", "unlink", "slurp",
 ];
+const SPAWNERS: [&str; 6] = ["subprocess", "system", "popen", "child_process", "os.exec", "Bun."];
 const NETWORKING: [&str; 8] =
     ["urlopen", "urlretrieve", "request", "fetch", "http.", "https.", "httpx", "HTTP"];
 
@@ -64,17 +65,19 @@ pub(super) fn judge(shell: &mut Shell<'_>, language: Language, code: &str) {
     let literals = literals(shell, language, code);
     let opens = mentions(&OPENERS) || language == Language::Awk;
     let from_home = mentions(&["home", "HOME", "expanduser"]);
-    let (connects, queries) = (mentions(&NETWORKING), mentions(&["execute", ".query("]));
+    let connects = mentions(&NETWORKING);
+    let spawns = mentions(&SPAWNERS) || matches!(language, Language::Perl | Language::Ruby);
     let changes = mentions(&["'w'", "\"w\"", "write_text", "writeFile", ".unlink"]);
     for group in literals.chunk_by(|left, right| left.call == right.call) {
         let Some(first) = group.first() else { continue };
         if has(RUNNING, first.function) {
             let words: Vec<_> = group.iter().map(|it| it.text.clone()).collect();
             match words.as_slice() {
-                [program, _, ..] if !program.contains(' ') => _ = shell.run(&words, None),
-                _ if first.function == "execute" && queries => {
-                    programs::statements(&mut shell.survey, &first.text);
+                // `exec`, `execute` and `run` also belong to database drivers.
+                _ if !spawns || first.function == "execute" && language == Language::Python => {
+                    programs::statements(&mut shell.survey, &first.text)
                 }
+                [program, _, ..] if !program.contains(' ') => _ = shell.run(&words, None),
                 _ if first.is_first => _ = shell.spawn(&first.text, &[], None),
                 _ => {}
             }

@@ -210,6 +210,34 @@ fn huge_commands_are_answered_within_the_caps() {
 }
 
 #[test]
+fn large_values_used_many_times_are_answered_within_the_caps() {
+    with_caps(|policy| {
+        let (large, many) = ("a".repeat(500_000), |text: &str| text.repeat(5000));
+        let mut slowest = (Duration::ZERO, 0);
+        let commands = [
+            format!("HOME={large}; echo {}", many("~ ")),
+            format!("a={large}; echo {}", many("${!a} ")),
+            format!("a=(b {large}); echo {}", many("${a[0]} ")),
+            format!("cp {} {large}", many("a ")),
+            format!("tar c -C {large} {}", many("a ")),
+            format!("grep -r {} {}", many("-e a "), many("src ")),
+            format!("rg -g '{}' a {}", "{a,b}".repeat(10), many("src ")),
+            format!("git {} x {}", many("-c alias.x=y "), many("a ")),
+            format!("echo {large} | {{ {} }}", many("psql; ")),
+            format!("cd {} && {}", "a/".repeat(2000), many("cd .; cat a; ")),
+            format!("f() {{ {large}; }}; {}", many("f; ")),
+            format!("echo {large} | xargs -I a echo {}", many("a")),
+            format!("printf {large}%s {}", many("a ")),
+            format!("a=${{a:-{}}}; echo {}", "a".repeat(250), many("${a##*a*a*a*a*b} ")),
+        ];
+        for (index, command) in commands.iter().enumerate() {
+            slowest = slowest.max((judge(policy, "Bash", &json!({ "command": command })).1, index));
+        }
+        println!("slowest: {:?} for command {}", slowest.0, slowest.1);
+    });
+}
+
+#[test]
 fn past_a_limit_the_call_asks_and_large_data_still_passes() {
     with_caps(|policy| {
         let verdict = |command: String| judge(policy, "Bash", &json!({ "command": command })).0;

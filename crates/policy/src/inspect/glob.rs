@@ -3,7 +3,8 @@
 /// Matching takes the product of the lengths, so longer patterns are taken to match anything.
 const MAX_PATTERN: usize = 256;
 const MAX_ALTERNATIVES: usize = 1024;
-const MAX_BRACED: usize = 4096;
+const MAX_BRACED: usize = 1024;
+const MAX_GROUPS: usize = 16;
 
 pub(super) fn is_pattern(text: &str) -> bool {
     let mut in_class = false;
@@ -93,6 +94,10 @@ fn in_class(class: &str, character: char) -> bool {
 
 /// Expands `a{b,c}`. None if that would give too much.
 pub(super) fn braces(word: String) -> Option<Vec<String>> {
+    let groups = unescaped(&word).filter(|(_, byte)| *byte == b'{').count();
+    if groups > MAX_GROUPS {
+        return None;
+    }
     let (mut done, mut waiting) = (Vec::new(), vec![word]);
     while let Some(word) = waiting.pop() {
         let Some((before, choices, after)) = first_group(&word) else {

@@ -24,6 +24,7 @@ pub(super) use self::search::{add_filter, seeks_secrets};
 use super::marks;
 use super::shell::Shell;
 use super::survey::MAX_PATH;
+use super::sweep::Sweep;
 use crate::{Access, Node};
 
 const SYSTEM_DIRECTORIES: &str = "/bin /usr/bin /usr/local/bin /opt/homebrew/bin";
@@ -126,6 +127,19 @@ fn unknown(shell: &mut Shell<'_>, call: &Call<'_>) -> Outcome {
     network::sources(&mut shell.survey, call);
     own::check_wrapped(&mut shell.survey, call);
     guess_files(shell, call.arguments);
+    // As in `aws s3 sync DIRECTORY …`, where a bare name is a directory after all.
+    if let Some(at) =
+        call.arguments.iter().take(4).position(|it| has("cp copy sync rsync upload", it))
+    {
+        let mut sources: Vec<_> =
+            call.arguments.iter().skip(at + 1).filter(|it| !it.starts_with('-')).collect();
+        sources.pop();
+        for source in sources {
+            if shell.survey.kind(source).is_some() {
+                shell.survey.sweep(source, &Sweep::of_everything(Access::Read));
+            }
+        }
+    }
     Outcome::new(matches!(call.arguments, [only] if has("--version --help", only)))
 }
 

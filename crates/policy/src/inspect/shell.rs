@@ -7,7 +7,7 @@ mod parse;
 mod syntax;
 mod words;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -28,8 +28,8 @@ type Values = Rc<[String]>;
 
 pub(super) struct Shell<'a> {
     pub survey: Survey<'a>,
-    /// The command being judged got arguments from a wildcard.
-    pub globbed: bool,
+    /// The arguments that came from a wildcard.
+    pub matched: BTreeSet<String>,
     /// A variable was set that could make a harmless program run something else.
     pub tainted: bool,
     variables: BTreeMap<String, Values>,
@@ -42,8 +42,6 @@ pub(super) struct Shell<'a> {
     /// What the script has written to files, in case it goes on to run them.
     written: BTreeMap<PathBuf, String>,
     pushed: Vec<PathBuf>,
-    /// Within a loop over what a wildcard matched.
-    in_matches: bool,
     conditional: bool,
     relied_on: bool,
     depth: usize,
@@ -53,7 +51,7 @@ impl<'a> Shell<'a> {
     pub fn new(survey: Survey<'a>) -> Self {
         Self {
             survey,
-            globbed: false,
+            matched: BTreeSet::new(),
             tainted: false,
             variables: BTreeMap::new(),
             undo: Vec::new(),
@@ -62,7 +60,7 @@ impl<'a> Shell<'a> {
             aliases: BTreeMap::new(),
             written: BTreeMap::new(),
             pushed: Vec::new(),
-            in_matches: false,
+
             conditional: false,
             relied_on: false,
             depth: 0,
@@ -96,17 +94,18 @@ impl<'a> Shell<'a> {
         let mut parser = Parser::new(text, allowed);
         let parsed = parser.whole();
         match parsed {
-            Ok(script) if self.survey.spend(Limit::Steps, allowed - parser.tokens) => {
-                return self.script(&script, input);
-            }
-            Ok(_) => {}
-            Err(why) => self.survey.give_up(why),
+            _ if !self.survey.spend(Limit::Steps, allowed - parser.tokens) => {}
+            Ok(script) => return self.script(&script, input),
+            Err(why) => self.survey.unclear(why),
         }
         marks::unknown()
     }
 
     /// Follows text as the script of another shell, with `arguments` as `$1` and onwards.
     pub fn spawn(&mut self, text: &str, arguments: &[String], input: Option<&str>) -> String {
+        if !self.survey.spend(Limit::Bytes, size(arguments)) {
+            return String::new();
+        }
         self.subshell(|shell| {
             shell.arguments = arguments.into();
             shell.source(text, input)
@@ -115,7 +114,7 @@ impl<'a> Shell<'a> {
 
     /// Undoes the changes that `run` makes to the directory and the variables.
     pub fn subshell(&mut self, run: impl FnOnce(&mut Self) -> String) -> String {
-        let saved = (self.survey.directory.clone(), self.arguments.clone(), self.globbed);
+        let saved = (self.survey.directory.clone(), self.arguments.clone());
         let (mark, remote, relied_on) = (self.undo.len(), self.survey.remote, self.relied_on);
         let output = run(self);
         for (name, earlier) in self.undo.split_off(mark).into_iter().rev() {
@@ -124,7 +123,7 @@ impl<'a> Shell<'a> {
                 None => self.variables.remove(&name),
             };
         }
-        (self.survey.directory, self.arguments, self.globbed) = saved;
+        (self.survey.directory, self.arguments) = saved;
         (self.survey.remote, self.relied_on) = (remote, relied_on);
         output
     }
@@ -255,10 +254,8 @@ impl<'a> Shell<'a> {
         body: &[Pipeline],
         input: Option<&str>,
     ) -> String {
-        let outer = self.in_matches;
-        self.globbed = outer;
         let items: Vec<_> = items.iter().flat_map(|item| self.fields(item)).collect();
-        self.in_matches = self.globbed;
+
         let mut output = String::new();
         for item in items {
             if !self.survey.spend(Limit::Steps, 1 + body.len()) {
@@ -267,7 +264,7 @@ impl<'a> Shell<'a> {
             self.set(name, vec![item]);
             output += &self.script(body, input);
         }
-        self.in_matches = outer;
+
         output
     }
 
@@ -276,7 +273,7 @@ impl<'a> Shell<'a> {
         let assignments = words.split_off(..assignments).unwrap_or_default();
         let declares =
             words.first().and_then(|it| syntax::bare(it)).is_some_and(builtins::declares);
-        self.globbed = self.in_matches;
+
         let mut arguments = Vec::new();
         for word in words {
             match assigned_name(word) {
@@ -320,10 +317,14 @@ impl<'a> Shell<'a> {
     /// Runs a builtin or a program.
     pub fn run(&mut self, words: &[String], input: Option<&str>) -> String {
         let Some((name, arguments)) = words.split_first() else { return String::new() };
-        let size = words.iter().map(String::len).sum::<usize>() + input.map_or(0, str::len) / 4;
-        if !self.survey.spend(Limit::Bytes, size)
-            || !self.survey.spend(Limit::Steps, 4 + words.len())
-        {
+        // A program may apply each option, or its longest argument, to each of its operands.
+        let longest = words.iter().map(String::len).max().unwrap_or(0);
+        let options: usize =
+            words.iter().filter(|it| it.starts_with('-')).map(|it| it.len().min(24)).sum();
+        let bytes =
+            size(words) + longest.saturating_mul(words.len()) / 8 + input.map_or(0, str::len) / 2;
+        let steps = 4 + words.len().saturating_mul(256 + options) / 256;
+        if !self.survey.spend(Limit::Bytes, bytes) || !self.survey.spend(Limit::Steps, steps) {
             return String::new();
         }
         self.nested(|shell| {
@@ -340,8 +341,7 @@ impl<'a> Shell<'a> {
             let (target, value) = assignment.split_once('=').unwrap_or_default();
             let earlier = self.variables.get(name).filter(|_| target.ends_with(['+', ']']));
             let earlier = earlier.cloned().unwrap_or_default();
-            let size = earlier.iter().map(|it| it.len() + value.len() + 32).sum();
-            if !self.survey.spend(Limit::Bytes, size) {
+            if !self.survey.spend(Limit::Bytes, size(&earlier) + earlier.len() * value.len()) {
                 return;
             }
             if is_array || earlier.is_empty() || target.ends_with(']') {
@@ -352,7 +352,7 @@ impl<'a> Shell<'a> {
         }
         if self.conditional
             && let Some(earlier) = self.variables.get(name)
-            && self.survey.spend(Limit::Bytes, earlier.iter().map(|it| it.len() + 32).sum())
+            && self.survey.spend(Limit::Bytes, size(earlier))
         {
             values.extend(earlier.iter().cloned());
             values.sort_unstable();
@@ -370,6 +370,11 @@ impl<'a> Shell<'a> {
             self.undo.push((name.to_owned(), earlier));
         }
     }
+}
+
+/// Roughly the memory that a copy of these texts takes.
+fn size(texts: &[String]) -> usize {
+    texts.iter().map(|text| text.len() + 32).sum()
 }
 
 /// The variable that `name=…`, `name+=…` or `name[…]=…` sets.

@@ -1,6 +1,7 @@
 //! Collects the effects of one call, within limits on the work that it may take.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::marks::{self, BENEATH, PIPED, UNKNOWN, VEILED};
@@ -37,7 +38,10 @@ pub(super) struct Survey<'a> {
     pub dot_glob: bool,
     /// Directories that the command itself creates.
     pub created: BTreeSet<PathBuf>,
-    touched: BTreeSet<(PathBuf, bool)>,
+    // What `effects` already holds.
+    touched: BTreeSet<(OsString, OsString, bool)>,
+    programs: BTreeSet<(String, bool)>,
+    concerns: Vec<Reason>,
     steps: usize,
     bytes: usize,
     names: usize,
@@ -56,6 +60,8 @@ impl<'a> Survey<'a> {
             dot_glob: false,
             created: BTreeSet::new(),
             touched: BTreeSet::new(),
+            programs: BTreeSet::new(),
+            concerns: Vec::new(),
             steps: 60_000,
             bytes: 8 << 20,
             names: 40_000,
@@ -98,8 +104,8 @@ impl<'a> Survey<'a> {
 
     /// Keeps the first concern of each kind, which is all that a verdict can report.
     pub fn concern(&mut self, reason: Reason, rule: &str, message: &str, remedy: &str) {
-        let key = (PathBuf::from(format!("{reason:?}")), false);
-        if !self.exhausted && self.touched.insert(key) {
+        if !self.exhausted && !self.concerns.contains(&reason) {
+            self.concerns.push(reason);
             let message = marks::shown(&text::shorten(message, 600));
             self.effects.push(Effect::Concern(Finding::new(reason, rule, message, remedy)));
         }
@@ -127,7 +133,7 @@ impl<'a> Survey<'a> {
 
     pub fn ran(&mut self, name: &str, only_reads: bool) {
         let name = marks::shown(&text::shorten(name, 64));
-        if self.touched.insert((PathBuf::from(format!("run {name}")), only_reads)) {
+        if self.programs.insert((name.clone(), only_reads)) {
             self.effects.push(Effect::Run(Program { name, only_reads }));
         }
     }
@@ -197,15 +203,17 @@ impl<'a> Survey<'a> {
     }
 
     pub fn touch(&mut self, target: Target, node: Node, access: Access) {
-        let mut key = target.spelled.clone();
-        key.extend(target.resolved.iter().skip(1).filter(|_| target.spelled != target.resolved));
-        if self.touched.insert((key, access == Access::Write)) {
+        let [spelled, resolved] = [&target.spelled, &target.resolved].map(OsString::from);
+        if self.touched.insert((spelled, resolved, access == Access::Write)) {
             self.effects.push(Effect::Touch(target, node, access));
         }
     }
 
     /// Records that a command opens `path`. Gives the directory, if it is one.
     pub fn file(&mut self, path: &str, access: Access) -> Option<Target> {
+        if self.exhausted {
+            return None;
+        }
         if path.contains(BENEATH) {
             self.sweep(path, &Sweep::of_everything(access));
             return None;
@@ -267,7 +275,8 @@ impl<'a> Survey<'a> {
         let is_file = match self.kind(word) {
             Some(FileKind::File) => true,
             // `kubectl get secrets` does not mean the directory of that name.
-            Some(FileKind::Directory | FileKind::Symlink) => has_slash || word.contains('.'),
+            Some(FileKind::Directory) => has_slash || word.contains('.'),
+            Some(FileKind::Symlink) => has_slash || self.kind(&format!("{word}/.")).is_none(),
             None => {
                 let Locations { home, .. } = self.locations();
                 let is_ours =

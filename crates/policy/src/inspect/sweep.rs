@@ -49,7 +49,11 @@ impl Survey<'_> {
         let Some(root) = self.file(root, sweep.access()) else { return };
         let include = if name == "*" { sweep.include.clone() } else { vec![name.to_owned()] };
         let include: Vec<_> = (include.iter().take(MAX_FILTERS))
-            .flat_map(|it| glob::braces(last_name(it).to_owned()).unwrap_or_default())
+            .flat_map(|it| {
+                let names =
+                    glob::braces(last_name(it).to_owned()).unwrap_or_else(|| vec!["*".to_owned()]);
+                if self.spend(Limit::Steps, names.len()) { names } else { Vec::new() }
+            })
             .take(MAX_FILTERS)
             .collect();
         let aimed: Vec<_> = include.iter().filter(|it| self.aims(it, sweep.access())).collect();

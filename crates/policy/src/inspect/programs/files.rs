@@ -19,7 +19,8 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
                 options.has("-r -R --recursive") || !matches!(call.name, "rm" | "unlink");
             for path in &options.operands {
                 let is_directory = descends && survey.kind(path) != Some(FileKind::File);
-                let extent = if shell.globbed { Extent::Matched } else { Extent::Named };
+                let extent =
+                    if shell.matched.contains(*path) { Extent::Matched } else { Extent::Named };
                 survey.remove(path, if is_directory { Extent::Tree } else { extent });
             }
         }

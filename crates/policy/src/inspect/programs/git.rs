@@ -122,6 +122,10 @@ fn discards(
     {
         survey.destructive("`git push` overwrites or deletes a remote branch");
     }
+    // Ignored files include the hook's local settings.
+    if subcommand == "stash" && options.has("-a --all") {
+        survey.displace(".");
+    }
     if subcommand == "clean" && !options.has("-n -i --interactive") {
         for path in if operands.is_empty() { &["."][..] } else { operands } {
             if !survey.is_disposable(&survey.spelled(path)) {

@@ -169,7 +169,8 @@ fn open(shell: &mut Shell<'_>, operands: Operands, file: &str, descends: bool) {
         Measured if file.contains(BENEATH) => survey.sweep(file, &Sweep::default()),
         Read | Measured | Scripted => _ = survey.file(file, Access::Read),
         Listed
-            if !shell.globbed && survey.kind(&format!("{file}/.")) == Some(FileKind::Directory) =>
+            if !shell.matched.contains(file)
+                && survey.kind(&format!("{file}/.")) == Some(FileKind::Directory) =>
         {
             survey.file(file, Access::Read);
         }
@@ -222,7 +223,9 @@ fn output(shell: &mut Shell<'_>, call: &Call<'_>, options: &Options<'_>, files: 
         }
         ("cat", ["/dev/null"]) => String::new(),
         ("cat", [file]) => shell.content(file).unwrap_or_else(marks::unknown),
-        ("ls", [_, ..]) if shell.globbed || options.has("-d") => files.join("\n"),
+        ("ls", [first, ..]) if shell.matched.contains(*first) || options.has("-d") => {
+            files.join("\n")
+        }
         _ if call.input.is_some_and(|input| input.contains(VEILED)) => VEILED.into(),
         _ => marks::unknown(),
     }

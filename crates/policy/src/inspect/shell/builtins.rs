@@ -1,9 +1,7 @@
 //! The commands that change the shell itself.
 
-use std::path::PathBuf;
-
 use super::Shell;
-use crate::inspect::marks::{self, PIPED};
+use crate::inspect::marks;
 use crate::inspect::programs;
 use crate::inspect::survey::Limit;
 use crate::{Access, FileKind};
@@ -35,9 +33,6 @@ impl Shell<'_> {
                 self.survey.file(file, Access::Read);
                 let piped = input.filter(|_| file == "/dev/stdin").map(str::to_owned);
                 let text = piped.or_else(|| self.content(file));
-                // What a program wrote to a file is as opaque as any other script on disk.
-                let text =
-                    text.filter(|it| file.starts_with([PIPED, '/']) || *it != marks::unknown());
                 return Some(text.map_or_else(marks::unknown, |text| self.source(&text, None)));
             }
             "trap" => _ = self.spawn(operands.next().filter(|it| *it != "-")?, &[], None),
@@ -58,8 +53,7 @@ impl Shell<'_> {
                 self.arguments = operands.cloned().collect();
             }
             "shift" if self.arguments.len() > 1 => {
-                self.survey
-                    .spend(Limit::Bytes, self.arguments.iter().map(|it| it.len() + 32).sum());
+                self.survey.spend(Limit::Bytes, super::size(&self.arguments));
                 self.arguments = self.arguments.iter().skip(1).cloned().collect();
             }
             "printf"
@@ -92,7 +86,7 @@ impl Shell<'_> {
             || !marks::is_known(&destination)
             || self.survey.made(&directory)
         {
-            let left: PathBuf = self.survey.directory.clone();
+            let left = self.survey.directory.clone();
             self.survey.enter(&destination);
             let tainted = self.tainted;
             self.set("OLDPWD", vec![left.to_string_lossy().into_owned()]);

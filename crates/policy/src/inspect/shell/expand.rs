@@ -1,7 +1,7 @@
 //! Turns words into the arguments that a program would get.
 
-use super::Shell;
 use super::syntax::{Part, Word};
+use super::{Shell, size};
 use crate::inspect::glob;
 use crate::inspect::marks::{self, BENEATH, PIPED, SPLIT, UNKNOWN, VEILED};
 use crate::inspect::survey::Limit;
@@ -38,7 +38,7 @@ impl Shell<'_> {
                 let field = self.with_home(field);
                 let is_pattern = glob::is_pattern(&field) && !field.contains([BENEATH, PIPED]);
                 let found = if is_pattern { self.survey.glob(&field) } else { Vec::new() };
-                self.globbed |= !found.is_empty();
+                self.matched.extend(found.iter().cloned());
                 if found.is_empty() && (is_quoted || !field.is_empty()) {
                     fields.push(glob::literal(&field));
                 }
@@ -65,7 +65,7 @@ impl Shell<'_> {
     }
 
     /// Replaces a leading `~` or `~user`.
-    pub(super) fn with_home(&self, text: &str) -> String {
+    pub(super) fn with_home(&mut self, text: &str) -> String {
         let Some(rest) = text.strip_prefix('~') else { return text.to_owned() };
         let (user, rest) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let home = &self.survey.locations().home;
@@ -85,7 +85,7 @@ impl Shell<'_> {
         let mut candidates = vec![String::new()];
         for part in word {
             let values = self.part(part, usage);
-            let size = |texts: &[String]| texts.iter().map(|it| it.len() + 32).sum::<usize>();
+
             let mut cost = size(&values).saturating_mul(candidates.len());
             if values.len() > 1 {
                 cost = cost.saturating_add(size(&candidates).saturating_mul(values.len()));
@@ -135,7 +135,16 @@ impl Shell<'_> {
         }
     }
 
-    fn variable(&self, name: &str) -> Vec<String> {
+    fn variable(&mut self, name: &str) -> Vec<String> {
+        if !self.survey.spend(Limit::Steps, 0) {
+            return Vec::new();
+        }
+        let values = self.stored(name);
+        self.survey.spend(Limit::Bytes, size(&values) / 2);
+        values
+    }
+
+    fn stored(&self, name: &str) -> Vec<String> {
         let path = |path: &std::path::Path| path.to_string_lossy().into_owned();
         if let Some(values) = self.variables.get(name) {
             return values.to_vec();
@@ -171,7 +180,7 @@ impl Shell<'_> {
             values = chosen.map_or(values, |value| vec![value]);
             operation = rest;
         }
-        let size: usize = values.iter().map(|it| it.len() + operation.len() + 32).sum();
+        let size = size(&values) + values.len() * operation.len();
         if !self.survey.spend(Limit::Bytes, size) {
             return Vec::new();
         }
