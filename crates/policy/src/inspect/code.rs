@@ -52,6 +52,14 @@ struct Literal<'a> {
     after: &'a str,
 }
 
+/// What the code does somewhere, and so may do with any of its strings.
+#[derive(Clone, Copy)]
+struct Abilities {
+    from_home: bool,
+    shows: bool,
+    changes: bool,
+}
+
 pub(super) fn judge(shell: &mut Shell<'_>, language: Language, code: &str) {
     if !shell.survey.spend(Limit::Bytes, 4 * code.len()) {
         return;
@@ -64,10 +72,14 @@ pub(super) fn judge(shell: &mut Shell<'_>, language: Language, code: &str) {
     }
     let literals = literals(shell, language, code);
     let opens = mentions(&OPENERS) || language == Language::Awk;
-    let from_home = mentions(&["home", "HOME", "expanduser"]);
+
     let connects = mentions(&NETWORKING);
     let spawns = mentions(&SPAWNERS) || matches!(language, Language::Perl | Language::Ruby);
-    let changes = mentions(&["'w'", "\"w\"", "write_text", "writeFile", ".unlink"]);
+    let abilities = Abilities {
+        from_home: mentions(&["home", "HOME", "expanduser"]),
+        shows: mentions(&["open(", "read", "copy"]),
+        changes: mentions(&["'w'", "\"w\"", "write_text", "writeFile", ".unlink"]),
+    };
     for group in literals.chunk_by(|left, right| left.call == right.call) {
         let Some(first) = group.first() else { continue };
         if has(RUNNING, first.function) {
@@ -90,7 +102,7 @@ pub(super) fn judge(shell: &mut Shell<'_>, language: Language, code: &str) {
             } else if language == Language::Awk {
                 awk(shell, literal);
             } else if opens || has(REMOVING_TREES, literal.function) {
-                path(shell, literal, from_home, changes);
+                path(shell, literal, abilities);
             }
         }
     }
@@ -110,12 +122,16 @@ fn awk(shell: &mut Shell<'_>, Literal { text, before, after, .. }: &Literal<'_>)
     }
 }
 
-fn path(shell: &mut Shell<'_>, literal: &Literal<'_>, from_home: bool, changes: bool) {
+fn path(shell: &mut Shell<'_>, literal: &Literal<'_>, abilities: Abilities) {
     let Literal { text, function, is_first, before, after, .. } = literal;
     let is_compared = ["==", "!=", " in"].iter().any(|it| before.ends_with(it))
         || ["==", "!=", "in ", "not in", ":"].iter().any(|it| after.starts_with(it));
     let is_ruby_write = *function == "write" && before.contains("File.write");
-    if is_compared && *function != "open" || has(PRINTING, function) && !is_ruby_write {
+    let method = after.trim_start_matches(')');
+    let is_opened =
+        [".read", ".open(", ".write_", ".unlink"].iter().any(|it| method.starts_with(it));
+    let is_data = is_compared && *function != "open" || has(PRINTING, function) && !is_ruby_write;
+    if is_data && !is_opened {
         return;
     }
     let path = text.trim_start_matches(['<', '>', ' ']);
@@ -123,7 +139,8 @@ fn path(shell: &mut Shell<'_>, literal: &Literal<'_>, from_home: bool, changes: 
         return;
     }
     let is_tail = path.starts_with('/') && before.ends_with(['+', '.']);
-    let near_home = from_home && (is_tail || path.starts_with('.') && !path.starts_with("./"));
+    let near_home =
+        abilities.from_home && (is_tail || path.starts_with('.') && !path.starts_with("./"));
     let path = &super::with_home(if is_tail { path.trim_start_matches('/') } else { path });
     let survey = &mut shell.survey;
     let mode = after.trim_start_matches([',', ' ', ')']).trim_start_matches("mode=");
@@ -144,11 +161,15 @@ fn path(shell: &mut Shell<'_>, literal: &Literal<'_>, from_home: bool, changes: 
         survey.file(path, Access::Write);
     } else if has(WRITING, function) {
         return;
-    } else if *is_first && (function.contains("open") || function.contains("read")) {
+    } else if function.contains("glob") {
+        for file in survey.glob(path).iter().filter(|_| abilities.shows) {
+            survey.file(file, Access::Read);
+        }
+    } else if is_opened || *is_first && (function.contains("open") || function.contains("read")) {
         survey.file(path, Access::Read);
     } else {
         survey.guess(path);
-        if changes {
+        if abilities.changes {
             programs::guard_controls(shell, path);
         }
     }

@@ -52,6 +52,9 @@ fn is_litter(name: &str) -> bool {
 
 impl Survey<'_> {
     pub fn remove(&mut self, path: &str, extent: Extent) {
+        if !self.fits(path) {
+            return;
+        }
         if let Some((root, name)) = path.split_once(BENEATH) {
             self.sweep(path, &Sweep::of_everything(Access::Write));
             if !is_litter(name) && !self.is_disposable(&self.spelled(&format!("{root}/x"))) {
@@ -92,7 +95,7 @@ impl Survey<'_> {
     /// Records that whatever is at `path` is deleted, moved or replaced. A symlink there is
     /// itself the target.
     pub fn displace(&mut self, path: &str) -> Option<Target> {
-        if path.is_empty() {
+        if path.is_empty() || !self.fits(path) {
             return None;
         }
         let (directory, name) = path.rsplit_once('/').unwrap_or((".", path));

@@ -171,12 +171,16 @@ impl<'a> Survey<'a> {
         self.facts.kind(&self.look_up(path)?)
     }
 
-    pub fn target(&mut self, path: &str) -> Option<Target> {
+    /// False for a path that is too long to judge, which asks.
+    pub fn fits(&mut self, path: &str) -> bool {
         if path.len() > MAX_PATH {
             self.unclear("a path is too long");
-            return None;
         }
-        let absolute = self.look_up(path)?;
+        path.len() <= MAX_PATH && !self.exhausted
+    }
+
+    pub fn target(&mut self, path: &str) -> Option<Target> {
+        let absolute = self.fits(path).then(|| self.look_up(path))??;
         self.resolve(&absolute)
     }
 

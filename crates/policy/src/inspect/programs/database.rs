@@ -1,6 +1,7 @@
 //! Statements that empty or drop what a database holds.
 
 use super::{Call, has};
+use crate::inspect::marks;
 use crate::inspect::survey::Survey;
 
 const SQL_CLIENTS: &str = "psql pgcli mysql mariadb mycli sqlite3 sqlite litecli duckdb sqlcmd \
@@ -17,7 +18,7 @@ const MONGO_LOSSES: [&str; 6] = [
 
 pub(super) fn check(survey: &mut Survey<'_>, call: &Call<'_>) {
     let texts = call.arguments.iter().map(String::as_str).chain(call.input);
-    if has(SQL_CLIENTS, call.name) {
+    if has(SQL_CLIENTS, call.name) && !call.arguments.iter().any(|it| it == ":memory:") {
         for text in texts {
             let attached = match text.strip_prefix("--") {
                 Some(option) => {
@@ -36,8 +37,10 @@ pub(super) fn check(survey: &mut Survey<'_>, call: &Call<'_>) {
     } else if has("redis-cli valkey-cli keydb-cli", call.name) {
         let words: Vec<_> = texts.flat_map(str::lines).map(str::to_ascii_lowercase).collect();
         let mut commands = words.iter().filter_map(|line| line.split_whitespace().next());
-        let command = commands.find(|it| has("flushall flushdb get set keys help command", it));
-        if command.is_some_and(|it| it.starts_with("flush")) {
+        let command = commands.find(|it| has("flushall flushdb del unlink get set keys help", it));
+        let is_computed = !words.last().is_none_or(|it| marks::is_known(it));
+        if command.is_some_and(|it| it.starts_with("flush") || is_computed && has("del unlink", it))
+        {
             survey.destructive("this empties a key-value store");
         }
     }

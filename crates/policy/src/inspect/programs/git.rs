@@ -2,6 +2,7 @@
 
 use super::{Call, Options, Outcome, has, irreversible, network};
 use crate::inspect::hosts::{is_url, remote_host};
+use crate::inspect::marks::BENEATH;
 use crate::inspect::removal::Extent;
 use crate::inspect::shell::Shell;
 use crate::inspect::survey::Survey;
@@ -62,6 +63,11 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
                 shell.spawn(&command.join(" "), &[], None);
             }
             ("apply" | "am", _) => shell.survey.patch(call.input.unwrap_or_default()),
+            ("ls-files", [])
+                if options.has("-o --others") && !options.has("--exclude-standard") =>
+            {
+                return format!("./{BENEATH}*");
+            }
             ("rev-parse", _) if options.has("--show-toplevel") => {
                 return shell.survey.locations().project.display().to_string();
             }

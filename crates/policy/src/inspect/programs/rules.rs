@@ -58,6 +58,7 @@ pub(super) const RULES: &[Rule] = &[
         .examples("php artisan migrate:fresh", "php artisan migrate"),
     rule("sequelize sequelize-cli typeorm", "db:drop|db:migrate:undo:all|schema:drop", RESETS)
         .examples("npx sequelize db:drop", "npx sequelize db:migrate"),
+    rule("drizzle-kit dbmate goose migrate atlas", "... drop|reset|clean", RESETS).examples("dbmate drop", "dbmate up"),
     rule("knex", "migrate:rollback", RESETS).with("--all").examples("knex migrate:rollback --all", "knex migrate:latest"),
     rule("alembic", "downgrade base", RESETS).examples("alembic downgrade base", "alembic upgrade head"),
     rule("mix flyway liquibase", "ecto.drop|ecto.reset|dropAll|drop-all", RESETS).examples("mix ecto.drop", "mix clean"),
@@ -73,6 +74,8 @@ pub(super) const RULES: &[Rule] = &[
     rule(CONTAINERS, "volume rm|remove|prune", "deletes volumes").examples("docker volume rm data", "docker volume ls"),
     rule(CONTAINERS, "system prune|reset", "deletes containers and their data")
         .examples("docker system prune -af", "docker system df"),
+    rule(CONTAINERS, "container prune", "deletes stopped containers and their data")
+        .examples("docker container prune -f", "docker container ls"),
     rule(CONTAINERS, "image prune", "deletes every unused image").with("-a --all")
         .examples("docker image prune -a", "docker image prune"),
     rule(CONTAINERS, "compose down|rm", "deletes volumes").with("-v --volumes")

@@ -56,10 +56,32 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
         }
     }
     let output = match call.input.filter(|_| is_filter) {
-        Some(input) if !options.has("-v -o -c") => input.to_owned(),
+        Some(input) if !options.has("-v -o -c") => filter(input, &patterns),
+        None if seeks
+            && descends
+            && options.has("-l --files-with-matches")
+            && !sweep.skips_hidden
+            && sweep.include.is_empty() =>
+        {
+            paths.iter().map(|path| format!("{path}/{BENEATH}*\n")).collect()
+        }
         _ => marks::unknown(),
     };
     Some(Outcome { output, only_reads: !options.has("--pre --pager --hostname-bin") })
+}
+
+/// The lines that could match. A single, plain pattern narrows a search for any name.
+fn filter(input: &str, patterns: &[&str]) -> String {
+    let [pattern] = patterns else { return input.to_owned() };
+    let text = pattern.trim_matches(['^', '$']).replace("\\.", ".");
+    let is_plain = text.len() <= 32
+        && text.bytes().all(|it| it.is_ascii_alphanumeric() || b"._-".contains(&it));
+    let narrow =
+        |line: &str| match line.strip_suffix('*').filter(|it| is_plain && it.ends_with(BENEATH)) {
+            Some(start) => format!("{start}*{text}*\n"),
+            None => format!("{line}\n"),
+        };
+    if input.contains(BENEATH) { input.lines().map(narrow).collect() } else { input.to_owned() }
 }
 
 /// Adds a glob as ripgrep reads it, where `!` excludes.

@@ -226,6 +226,7 @@ fn output(shell: &mut Shell<'_>, call: &Call<'_>, options: &Options<'_>, files: 
         ("ls", [first, ..]) if shell.matched.contains(*first) || options.has("-d") => {
             files.join("\n")
         }
+        ("ls", [] | ["."]) if options.has("-a -A") => format!("./{BENEATH}*"),
         _ if call.input.is_some_and(|input| input.contains(VEILED)) => VEILED.into(),
         _ => marks::unknown(),
     }

@@ -161,6 +161,7 @@ impl Shell<'_> {
             ("HOME", _) => path(&self.survey.locations().home),
             ("PWD", _) => path(&self.survey.directory),
             ("IFS", _) => " ".to_owned(),
+            ("SHELL", _) => "/bin/sh".to_owned(),
             ("TMPDIR", _) => inherited().unwrap_or_else(|| "/tmp".to_owned()),
             _ => inherited().unwrap_or_else(marks::unknown),
         }]
@@ -185,13 +186,14 @@ impl Shell<'_> {
             return Vec::new();
         }
         let is_unset = values.iter().all(|it| it.chars().all(|it| it == UNKNOWN));
+        let cost = |value: &String| 1 + value.len().min(MAX_TRIMMED).pow(2) / 128;
         let condition = operation.strip_prefix(':').unwrap_or(operation);
         match condition.split_at_checked(1) {
             _ if operation.is_empty() => values,
             Some(("-" | "=", default)) if is_unset => vec![self.with_home(default)],
             Some(("-" | "=" | "?", _)) => values,
             Some(("+", alternative)) => vec![alternative.to_owned()],
-            _ if self.survey.spend(Limit::Steps, 4 * values.len() + size / 16) => {
+            _ if self.survey.spend(Limit::Steps, values.iter().map(cost).sum()) => {
                 values.iter().map(|value| transform(value, operation)).collect()
             }
             _ => Vec::new(),
