@@ -13,7 +13,7 @@ use crate::{Access, Effect};
 const PRINTING: &str = "print println printf puts log error warn info write append push add \
     replace replaceAll includes startswith startsWith endswith endsWith split match test search \
     sub compile findall count find index indexOf exists existsSync isfile isdir basename get \
-    write_text writelines assertEqual assertIn fnmatch";
+    write_text writelines assertEqual assertIn fnmatch dumps stringify";
 const RUNNING: &str = "system popen Popen run call check_call check_output getoutput exec execSync \
     execFile execFileSync spawn spawnSync shell_exec passthru execute execvp";
 const REMOVING_TREES: &str =
@@ -70,8 +70,8 @@ pub(super) fn judge(shell: &mut Shell<'_>, language: Language, code: &str) {
     if is_decoded || code.contains(VEILED) || code.trim().chars().eq([UNKNOWN]) {
         return shell.survey.unclear("the code that it runs is computed");
     }
-    let literals = literals(shell, language, code);
-    let opens = mentions(&OPENERS) || language == Language::Awk;
+    let (literals, outside) = literals(shell, language, code);
+    let opens = OPENERS.iter().any(|word| outside.contains(word));
 
     let connects = mentions(&NETWORKING);
     let spawns = mentions(&SPAWNERS) || matches!(language, Language::Perl | Language::Ruby);
@@ -170,7 +170,7 @@ fn path(shell: &mut Shell<'_>, literal: &Literal<'_>, abilities: Abilities) {
     } else {
         survey.guess(path);
         if abilities.changes {
-            programs::guard_controls(shell, path);
+            programs::guard_controls(survey, path);
         }
     }
     if near_home {
@@ -188,7 +188,13 @@ struct Frame<'a> {
     joins: bool,
 }
 
-fn literals<'a>(shell: &mut Shell<'_>, language: Language, code: &'a str) -> Vec<Literal<'a>> {
+/// The strings in the code, and the code without them.
+fn literals<'a>(
+    shell: &mut Shell<'_>,
+    language: Language,
+    code: &'a str,
+) -> (Vec<Literal<'a>>, String) {
+    let mut outside = String::new();
     let (mut found, mut frames) = (Vec::<Literal<'a>>::new(), Vec::<Frame<'a>>::new());
     let (mut at, mut last_end) = (0, 0);
     while let Some(rest) = code.get(at..)
@@ -217,6 +223,7 @@ fn literals<'a>(shell: &mut Shell<'_>, language: Language, code: &'a str) -> Vec
                 let (text, after) = quoted(rest);
                 at = code.len() - after.len();
                 let gap = head.get(last_end..).unwrap_or_default().trim();
+                outside.push_str(gap);
                 last_end = at;
                 let after = after.trim_start_matches(' ');
                 if quote == b'`' && matches!(language, Language::Perl | Language::Ruby) {
@@ -238,7 +245,7 @@ fn literals<'a>(shell: &mut Shell<'_>, language: Language, code: &'a str) -> Vec
             }
         }
     }
-    found
+    (found, outside + code.get(last_end..).unwrap_or_default())
 }
 
 fn tail(text: &str, length: usize) -> &str {

@@ -23,7 +23,7 @@ pub(super) use self::output::printf;
 pub(super) use self::search::{add_filter, seeks_secrets};
 use super::marks;
 use super::shell::Shell;
-use super::survey::MAX_PATH;
+use super::survey::{MAX_PATH, Survey};
 use super::sweep::Sweep;
 use crate::{Access, Node};
 
@@ -169,21 +169,21 @@ fn guess_files(shell: &mut Shell<'_>, arguments: &[String]) {
                     shell.survey.guess(path);
                 }
             }
-            guard_controls(shell, value);
+            guard_controls(&mut shell.survey, value);
         }
     }
 }
 
-/// A program that is not known may change what it is given, which matters for Sentinel's files.
-pub(super) fn guard_controls(shell: &mut Shell<'_>, word: &str) {
+/// Asks when one of Sentinel's files is handed to something that might change it.
+pub(super) fn guard_controls(survey: &mut Survey<'_>, word: &str) {
     if ![".sentinel", ".claude", ".codex"].iter().any(|name| word.contains(name))
         || word.contains(' ')
     {
         return;
     }
-    let Some(target) = shell.survey.target(word) else { return };
-    if shell.survey.policy.forbids_either_end(&target, Node::File, Access::Write).is_some() {
-        shell.survey.unclear(&format!("a program that it does not know might change `{word}`"));
+    let Some(target) = survey.target(word) else { return };
+    if survey.policy.forbids_either_end(&target, Node::File, Access::Write).is_some() {
+        survey.unclear(&format!("it might change `{word}`"));
     }
 }
 

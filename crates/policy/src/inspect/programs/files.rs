@@ -54,6 +54,10 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
         "mkdir" => parse("-m --mode").operands.iter().for_each(|path| make_directory(survey, path)),
         "chmod" | "chown" | "chgrp" | "chattr" | "setfacl" => change_mode(survey, &parse("")),
         "cp" | "mv" | "ln" | "install" | "ditto" => {
+            // A second name for a file is a way to change it.
+            for source in call.arguments.iter().filter(|_| call.name == "ln") {
+                super::guard_controls(survey, source);
+            }
             let valued = if call.name == "install" { "-t -m -o -g" } else { "-t -S" };
             copy(
                 survey,

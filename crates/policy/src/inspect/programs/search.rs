@@ -21,7 +21,11 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
     if !descends_unasked && !has("grep egrep fgrep zgrep ggrep ugrep rgrep", call.name) {
         return None;
     }
-    let own = if call.name == "rg" { RIPGREP_VALUED } else { "-d -D" };
+    let own = match call.name {
+        "rg" => RIPGREP_VALUED,
+        "ag" => "-G",
+        _ => "-d -D",
+    };
     let options = Options::parse(call.arguments, &[VALUED, own]);
     let mut paths = options.operands.as_slice();
     let mut patterns: Vec<_> = options.values("-e --regexp").collect();
@@ -41,6 +45,8 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
         ..Sweep::default()
     };
     options.values("-g --glob --iglob --include").for_each(|glob| add_filter(&mut sweep, glob));
+    let names = options.values("-G").filter(|regex| !regex.is_empty());
+    sweep.include.extend(names.map(|regex| format!("*{}*", regex.replace(['\\', '^', '$'], ""))));
     let descends = descends_unasked
         || call.name == "rgrep"
         || options.has("-r -R --recursive --dereference-recursive -d");

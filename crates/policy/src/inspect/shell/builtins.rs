@@ -21,6 +21,10 @@ impl Shell<'_> {
         let mut operands = arguments.iter().filter(|it| *it == "-" || !it.starts_with('-'));
         match name {
             "cd" => self.change_directory(operands.next().map(String::as_str)),
+            // Unlike a wrapper, these leave the effects in this shell.
+            "builtin" | "command" if !arguments.first()?.starts_with('-') => {
+                return Some(self.run(arguments, input));
+            }
             "pushd" => {
                 self.pushed.push(self.survey.directory.clone());
                 self.change_directory(operands.next().map(String::as_str));
