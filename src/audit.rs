@@ -1,81 +1,208 @@
 //! `sentinel audit`.
 
+mod keys;
+mod listing;
+mod verify;
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::{anyhow, bail};
 use clap::{Args, Subcommand};
-use sentinel_harness::Settings;
-use sentinel_trail::Verification;
+use jiff::Timestamp;
+use sentinel_guard::install::USER_TRAIL;
+use sentinel_guard::record::{Entry, Event};
+use sentinel_trail::{TrailError, bundle};
 use serde_json::json;
 
+use self::listing::Listing;
+pub use self::verify::Verify;
 use crate::output;
+use crate::trails::{self, Period, Several, Which};
 
 #[derive(Subcommand)]
 pub enum Audit {
-    /// Check every entry and signature of every trail
+    /// Check every entry and signature of every trail, or of a bundle
     Verify(Verify),
+    /// List a trail's entries
+    Log(Log),
+    /// Make a bundle that someone else can verify with the public key
+    Export(Export),
+    /// Print a signed checkpoint. Kept elsewhere, it shows a later rollback
+    Checkpoint(Checkpoint),
+    /// Prove that one entry is in a trail, without disclosing the others
+    Prove(Prove),
+    /// Show or replace the signing key
+    #[command(subcommand)]
+    Key(keys::Key),
 }
 
 #[derive(Args)]
-pub struct Verify {
-    /// Print JSON
+pub struct Log {
+    #[command(flatten)]
+    which: Several,
+    #[command(flatten)]
+    period: Period,
+    /// Only this agent's entries
+    #[arg(long, value_name = "ID")]
+    agent: Option<String>,
+    /// Print the entries as they are stored, in a JSON list
     #[arg(long)]
-    pub json: bool,
+    json: bool,
+}
+
+#[derive(Args)]
+pub struct Export {
+    #[command(flatten)]
+    which: Several,
+    #[command(flatten)]
+    period: Period,
+    /// Write to a new file, and not to standard output
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Checkpoint {
+    #[command(flatten)]
+    which: Several,
+}
+
+#[derive(Args)]
+pub struct Prove {
+    /// The entry's number, from 0
+    index: u64,
+    #[command(flatten)]
+    which: Which,
+    /// Also write the entry itself to this file
+    #[arg(long, value_name = "FILE")]
+    entry: Option<PathBuf>,
+    /// Print the proof, the entry and the key as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 impl Audit {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Verify(command) => command.run(),
+            Self::Verify(command) => return command.run(),
+            Self::Log(command) => command.run(),
+            Self::Export(command) => command.run(),
+            Self::Checkpoint(command) => command.run(),
+            Self::Prove(command) => command.run(),
+            Self::Key(command) => command.run(),
         }
+        .map(|()| ExitCode::SUCCESS)
     }
 }
 
-impl Verify {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
-        let places = Settings::load()?.places;
-        let trails = places.trails()?;
-        if trails.is_empty() {
-            output::note(format_args!("there are no trails in `{}`", places.state.display()));
+impl Log {
+    fn run(self) -> anyhow::Result<()> {
+        self.period.check()?;
+        let places = trails::places()?;
+        let (keyring, mut listing) = (places.keys().keyring()?, Listing::new(self.json));
+        let mut flaws = Vec::new();
+        for trail in self.which.trails(&places)? {
+            let verification = trail.verify(&keyring, &[], |line| {
+                let wanted = |it: &Entry| {
+                    self.period.contains(it.record.time)
+                        && self.agent.as_ref().is_none_or(|agent| *agent == it.record.agent)
+                };
+                Entry::parse(line)
+                    .filter(wanted)
+                    .inspect(|entry| listing.entry(trail.name(), entry, line));
+            })?;
+            flaws.extend(
+                verification.flaw.map(|flaw| TrailError::Unsound { path: trail.path(), flaw }),
+            );
         }
-        let (mut reports, mut sound) = (Vec::new(), true);
-        for trail in trails {
-            let verification = trail.verify(&places.keyring()?)?;
-            sound &= verification.flaw.is_none();
-            if !self.json {
-                output::line(format_args!(
-                    "{}: {}",
-                    trail.path().display(),
-                    describe(&verification)
-                ))?;
+        listing.finish()?;
+        flaws.into_iter().next().map_or(Ok(()), |flaw| Err(flaw.into()))
+    }
+}
+
+impl Export {
+    fn run(self) -> anyhow::Result<()> {
+        self.period.check()?;
+        let places = trails::places()?;
+        let mut trails = self.which.trails(&places)?;
+        // Guarding every project is switched on and off there, and a reviewer must see that.
+        let user = places.trail(USER_TRAIL);
+        if user.path().exists() && trails.iter().all(|trail| trail.name() != USER_TRAIL) {
+            trails.push(user);
+        }
+        let Period { since, until } = self.period;
+        let keep = |line: &[u8]| {
+            let Some(Entry { record, .. }) = since.or(until).and_then(|_| Entry::parse(line))
+            else {
+                return true;
+            };
+            let sets_the_scene = matches!(
+                record.event,
+                Event::Init { .. }
+                    | Event::Disable { .. }
+                    | Event::Policy { .. }
+                    | Event::Accept { .. }
+                    | Event::KeyRotation { .. }
+            );
+            self.period.contains(record.time)
+                || sets_the_scene && until.is_none_or(|until| record.time < until)
+        };
+        let about = json!({"created": Timestamp::now(), "since": since, "until": until});
+        let writer: Box<dyn Write> = match &self.output {
+            Some(path) => Box::new(File::create_new(path).map_err(|cause| {
+                anyhow!("cannot create `{}`: {cause}\n help: choose another name", path.display())
+            })?),
+            None if io::stdout().is_terminal() => {
+                bail!("a bundle is not for reading on a terminal\n help: add `--output FILE`")
             }
-            let Verification { entries, checkpoint, torn_bytes, flaw } = verification;
-            reports.push(json!({
-                "trail": trail.name(),
-                "ok": flaw.is_none(),
-                "entries": entries,
-                "checkpoint": checkpoint.map(|it| it.size),
-                "torn_bytes": torn_bytes,
-                "flaw": flaw.map(|it| it.to_string()),
-            }));
+            None => Box::new(io::stdout().lock()),
+        };
+        let exported = bundle::export(&trails, &places.keys(), about, keep, BufWriter::new(writer));
+        let entries = exported.inspect_err(|_| _ = self.output.as_ref().map(fs::remove_file))?;
+        output::note(format_args!(
+            "exported {entries} entries. Send the key by another route; the reviewer runs\n  sentinel audit verify BUNDLE --key {}",
+            places.keys().current()?
+        ));
+        Ok(())
+    }
+}
+
+impl Checkpoint {
+    fn run(self) -> anyhow::Result<()> {
+        let places = trails::places()?;
+        let keyring = places.keys().keyring()?;
+        for trail in self.which.trails(&places)? {
+            let verification = trail.verify(&keyring, &[], |_| {})?;
+            if let Some(flaw) = verification.flaw {
+                return Err(TrailError::Unsound { path: trail.path(), flaw }.into());
+            }
+            verification
+                .checkpoint
+                .iter()
+                .try_for_each(|checkpoint| output::line(checkpoint.note.trim_end()))?;
+        }
+        Ok(())
+    }
+}
+
+impl Prove {
+    fn run(self) -> anyhow::Result<()> {
+        let places = trails::places()?;
+        let (proof, entry) =
+            self.which.trail(&places)?.prove(self.index, &places.keys().keyring()?)?;
+        if let Some(path) = &self.entry {
+            fs::write(path, &entry)
+                .map_err(|cause| anyhow!("cannot write `{}`: {cause}", path.display()))?;
         }
         if self.json {
-            output::json(&json!({"ok": sound, "trails": reports}))?;
+            let (entry, key) = (String::from_utf8_lossy(&entry), proof.checkpoint.verifier_key());
+            return Ok(output::json(
+                &json!({"proof": proof.to_string(), "entry": entry, "verifier_key": key}),
+            )?);
         }
-        Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(output::line(proof.to_string().trim_end())?)
     }
-}
-
-fn describe(Verification { entries, checkpoint, torn_bytes, flaw }: &Verification) -> String {
-    if let Some(flaw) = flaw {
-        let line = flaw.entry().map(|index| format!(" (line {})", index + 1)).unwrap_or_default();
-        return format!("FAILED: {flaw}{line}");
-    }
-    let mut text = format!("ok, {entries} entries, every signature valid");
-    if let Some(beyond @ 1..) = checkpoint.as_ref().map(|it| entries - it.size) {
-        text += &format!("; the last {beyond} are signed but not yet under the checkpoint");
-    }
-    if *torn_bytes > 0 {
-        text += &format!("; {torn_bytes} bytes of an unfinished write follow, unsigned");
-    }
-    text
 }

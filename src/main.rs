@@ -4,12 +4,17 @@
 
 mod approvals;
 mod audit;
+mod doctor;
 mod exec;
+mod guard;
 mod output;
+mod policy;
+mod report;
 mod run;
 mod runs;
 mod scope;
 mod terminal;
+mod trails;
 
 use std::process::ExitCode;
 
@@ -24,13 +29,24 @@ struct Cli {
     /// The same as `sentinel audit verify`
     #[arg(long)]
     verify_audit: bool,
-    /// With --verify-audit: print JSON
-    #[arg(long, requires = "verify_audit")]
-    json: bool,
+    /// The same as `sentinel report`
+    #[arg(long, conflicts_with = "verify_audit")]
+    report: bool,
+    #[command(
+        flatten,
+        next_help_heading = "Options of --report; --verify-audit takes the first and --json"
+    )]
+    options: report::ReportCommand,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    /// Guard Claude Code or Codex in this project: write a policy and register the hook
+    Init(guard::Init),
+    /// Remove the hook again
+    Disable(guard::Target),
+    /// Return a restricted or quarantined agent to normal
+    Release(guard::Release),
     /// Run a program in the sandbox, with the current directory as its workspace
     Exec(exec::Exec),
     /// Give an agent a task in the current directory
@@ -50,6 +66,13 @@ enum Command {
     /// Work with the signed trails
     #[command(subcommand)]
     Audit(audit::Audit),
+    /// Check, explain and try out policy
+    #[command(subcommand)]
+    Policy(policy::PolicyCommand),
+    /// Say where an agent's recent calls differ from its past
+    Report(report::ReportCommand),
+    /// Check that everything is set up and working
+    Doctor(doctor::Doctor),
 }
 
 fn main() -> ExitCode {
@@ -66,7 +89,16 @@ fn main() -> ExitCode {
         Some(Command::Approve(command)) => command.run(),
         Some(Command::Deny(command)) => command.run(),
         Some(Command::Audit(command)) => command.run(),
-        None if cli.verify_audit => audit::Verify { json: cli.json }.run(),
+        Some(Command::Init(command)) => command.run(),
+        Some(Command::Disable(command)) => command.disable(),
+        Some(Command::Release(command)) => command.run(),
+        Some(Command::Policy(command)) => command.run(),
+        Some(Command::Report(command)) => command.run(),
+        Some(Command::Doctor(command)) => command.run(),
+        None if cli.report => cli.options.run(),
+        None if cli.verify_audit => {
+            audit::Verify::of_agent(cli.options.agent, cli.options.json).run()
+        }
         None => Cli::command().print_help().map(|()| ExitCode::from(2)).map_err(Into::into),
     };
     result.unwrap_or_else(|error| {

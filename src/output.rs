@@ -1,7 +1,7 @@
 //! Everything printed passes through here, so that untrusted text never controls the terminal.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -42,6 +42,17 @@ pub fn table<const COLUMNS: usize>(
         format!("{}\n", cells.trim_end())
     };
     write(&rows.iter().map(pad).collect::<String>())
+}
+
+/// Asks on a terminal. Elsewhere, running the command was the answer.
+pub fn confirm(question: &str) -> io::Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Ok(true);
+    }
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
 pub fn local_time(time: Timestamp) -> String {

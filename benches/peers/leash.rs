@@ -6,10 +6,10 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::thread;
 
-use sentinel_testkit::Run;
+use sentinel_testkit::{Run, clients};
 
+use crate::machine;
 use crate::measure::{Target, median, milliseconds, race, row};
-use crate::{codex, machine};
 
 const CONNECTIONS: usize = 1000;
 const BULK_BYTES: usize = 2 << 30;
@@ -37,7 +37,7 @@ pub fn rows() {
         };
         let ours = &mut || figure(machine.sentinel(&["exec", "--allow-host", &server]));
         let theirs = &mut || {
-            let mut sandbox = codex::command(&machine, CODEX_PROXY);
+            let mut sandbox = clients::codex(&machine, CODEX_PROXY);
             sandbox.arg("sandbox");
             figure(sandbox)
         };

@@ -8,21 +8,26 @@
     reason = "a benchmark stops at its first problem"
 )]
 
-mod codex;
 mod exec;
+mod hook;
 mod leash;
 mod measure;
 mod run;
 mod trail;
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use sentinel_testkit::{Machine, User, network};
 
-const GROUPS: &[(&str, fn())] =
-    &[("exec", exec::rows), ("leash", leash::rows), ("run", run::rows), ("trail", trail::rows)];
+const GROUPS: &[(&str, fn())] = &[
+    ("exec", exec::rows),
+    ("hook", hook::rows),
+    ("leash", leash::rows),
+    ("run", run::rows),
+    ("trail", trail::rows),
+];
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).filter(|argument| argument != "--bench").collect();
@@ -53,11 +58,4 @@ fn machine(files: usize) -> Machine {
             .write(format!("src/{}/{}/module_{file}.rs", file / 400, file / 20), "fn main() {}\n");
     }
     machine
-}
-
-/// The peer program that `scripts/bench` has named in a variable.
-fn peer(variable: &str) -> PathBuf {
-    env::var_os(variable)
-        .unwrap_or_else(|| panic!("`{variable}` is not set; run `scripts/bench`"))
-        .into()
 }

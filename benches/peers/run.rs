@@ -1,12 +1,10 @@
 //! Headless runs against a model that answers at once and checks each command's real output.
 
-use std::process::Command;
-
-use sentinel_testkit::{Machine, Request, ScriptedModel, Turn};
+use sentinel_testkit::{Request, ScriptedModel, Turn, clients};
 use serde_json::json;
 
+use crate::machine;
 use crate::measure::{Target, peak_memory, race, row, time};
-use crate::{codex, machine};
 
 pub fn rows() {
     let machine = machine(100);
@@ -18,7 +16,7 @@ pub fn rows() {
     let [one, many, floor] =
         race(60, [&mut || time(&mut ours(1)), &mut || time(&mut ours(21)), floor]);
     let first_request = model.0.requests()[0].body.len() as f64 / 1000.0;
-    let [theirs] = race(10, [&mut || time(&mut codex_run(&machine, &model))]);
+    let [theirs] = race(10, [&mut || time(&mut clients::codex_exec(&machine, &model, "steps=1;"))]);
     row("run, one shell step", "ms", one, ("Codex", theirs), Target::AtMost(0.12));
     row("run, peak memory", "MiB", peak_memory(&ours(1)), ("limit", 23.0), Target::AtMost(1.0));
     row(
@@ -29,19 +27,6 @@ pub fn rows() {
         Target::AtMost(2.7),
     );
     row("run, first request", "kB", first_request, ("limit", 8.0), Target::AtMost(1.0));
-}
-
-fn codex_run(machine: &Machine, model: &ScriptedModel) -> Command {
-    let provider = format!(
-        "name = 'scripted', base_url = '{}/v1', wire_api = 'responses', env_key = 'MADE_UP_KEY'",
-        model.0.url()
-    );
-    let mut command = codex::command(
-        machine,
-        &format!("model_provider = 'scripted'\nmodel_providers.scripted = {{ {provider} }}"),
-    );
-    command.args(["exec", "--skip-git-repo-check", "-s", "workspace-write", "steps=1;"]);
-    command
 }
 
 /// Step `n` prints `result-n`, which appears in a request only if the command really ran.

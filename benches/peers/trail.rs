@@ -1,8 +1,9 @@
 //! Appending to and verifying a trail of a million entries.
 
+use sentinel_guard::Standing;
 use sentinel_guard::record::Record;
 use sentinel_testkit::Run;
-use sentinel_trail::{Signer, Trail};
+use sentinel_trail::{Keystore, Trail};
 
 use crate::machine;
 use crate::measure::{Target, peak_memory, race, row, time};
@@ -14,15 +15,14 @@ pub fn rows() {
     let machine = machine(0);
     machine.sentinel(&["exec", "true", "test --workspace --locked"]).run().succeeds();
     let record: Record = serde_json::from_value(machine.entries("decision").remove(0)).unwrap();
-    let signer = Signer::open(&machine.state().join("keys")).unwrap();
+    let keys = Keystore::new(&machine.state().join("keys"));
     let writer =
-        |name| Trail::new(&machine.state().join("trails"), name).writer(signer.clone()).unwrap();
+        |name| Trail::new(&machine.state().join("trails"), name).writer::<Standing>(&keys).unwrap();
 
     let batch = vec![&record; BATCH];
     writer("short").append(&batch[..10]).unwrap();
-    (0..ENTRIES / BATCH).for_each(|_| _ = writer("long").append(&batch).unwrap());
-    let append =
-        |name| crate::measure::milliseconds(|| _ = writer(name).append(&[&record]).unwrap());
+    (0..ENTRIES / BATCH).for_each(|_| writer("long").append(&batch).unwrap());
+    let append = |name| crate::measure::milliseconds(|| writer(name).append(&[&record]).unwrap());
     let [long, short] = race(300, [&mut || append("long"), &mut || append("short")]);
     row(
         "trail, open and append at 1,000,000 entries",

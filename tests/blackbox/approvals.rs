@@ -94,6 +94,18 @@ fn a_changed_target_voids_the_approval() {
 }
 
 #[test]
+fn work_done_since_the_approval_is_not_overwritten_unseen() {
+    let machine = machine();
+    let _model =
+        script(&machine, "", [Turn::call("write_file", json!({"path": "notes", "content": "x"}))]);
+    let run = park(&machine);
+    machine.write("notes", "my own work");
+    machine.sentinel(&["approve", &run]).run().succeeds();
+    machine.sentinel(&["resume", &run]).run().exits(3).says("-my own work");
+    assert_eq!(machine.read("notes").unwrap(), "my own work");
+}
+
+#[test]
 fn a_forbid_added_after_the_approval_still_wins() {
     let machine = machine();
     let model =

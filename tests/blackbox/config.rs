@@ -31,6 +31,7 @@ fn a_mistake_gets_its_file_line_and_nearest_spelling_and_nothing_runs() {
             3,
             "did you mean `anthropic`?",
         ),
+        ("tools: {bash: deny}", 1, "`run_command`"),
         ("\nfs_sandbox: maybe", 2, "`true` or `false`"),
         ("muzzle_endpoint: 127.0.0.1:11434", 1, "is not an http or https URL"),
         ("sandbox:\n  hosts:\n    - https://a.test", 3, "no scheme or path"),

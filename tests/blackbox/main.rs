@@ -2,12 +2,18 @@
 #![cfg(test)]
 
 mod approvals;
+mod audit;
 mod bad_models;
+mod clients;
 mod config;
 mod files;
+mod hook;
+mod install;
 mod network;
+mod policy;
 mod processes;
 mod real_model;
+mod report;
 mod runs;
 mod terminal;
 mod tools;

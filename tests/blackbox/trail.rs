@@ -81,7 +81,7 @@ fn verification_covers_every_trail_and_names_the_first_bad_entry() {
         for (tampered, complaint) in [
             (
                 original.replace("\"allowed\"", "\"denied\""),
-                "entry 1 does not match its signature (line 2)",
+                "entry 2 does not match its signature (line 3)",
             ),
             ([&lines[..1], &lines[2..]].concat().concat(), "entry 1 is numbered 2"),
             (lines[..2].concat(), "entry 2 is missing"),
@@ -119,5 +119,5 @@ fn parallel_first_uses_leave_one_trail_that_verifies() {
         .map(|_| machine.sentinel(&["exec", "true"]).stdout(Stdio::null()).spawn().unwrap())
         .collect();
     assert!(children.into_iter().all(|mut child| child.wait().unwrap().success()));
-    assert_has(&machine.sentinel(&["audit", "verify"]).run().succeeds().stdout, "ok, 36 entries");
+    assert_has(&machine.sentinel(&["audit", "verify"]).run().succeeds().stdout, "ok, 37 entries");
 }

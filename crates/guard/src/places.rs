@@ -1,12 +1,16 @@
 //! Where Sentinel keeps its state and finds its configuration.
 
+use std::env;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
+use sentinel_policy::document::{Document, Enforcement, Grants, Rules};
 use sentinel_policy::path;
-use sentinel_trail::{Keyring, Signer, Trail, TrailError};
+use sentinel_policy::yaml::or_default;
+use sentinel_trail::{Keystore, Trail, TrailError};
+use serde::Deserialize;
 
-use crate::GuardError;
+use crate::files::real;
+use crate::{GuardError, read_yaml};
 
 const SYSTEM_DIRECTORY: &str = "/etc/sentinel";
 const CONFIG_NAME: &str = "sentinel.yaml";
@@ -18,6 +22,19 @@ pub struct Places {
     pub state: PathBuf,
     /// The configuration file, if there is one.
     pub config: Option<PathBuf>,
+}
+
+/// The part of the configuration that matters without the harness, which checks the rest.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Operator {
+    data_root: Option<PathBuf>,
+    #[serde(deserialize_with = "or_default")]
+    policy: Rules,
+    #[serde(deserialize_with = "or_default")]
+    enforcement: Enforcement,
+    #[serde(deserialize_with = "or_default")]
+    sandbox: Grants,
 }
 
 impl Places {
@@ -35,6 +52,14 @@ impl Places {
         Ok(Self { home, state, config: config.as_deref().map(real).transpose()? })
     }
 
+    /// Reads the operator's policy from the configuration, and follows its `data_root`.
+    pub fn configure(&mut self) -> Result<Document, GuardError> {
+        let operator = self.config.as_deref().map(read_yaml).transpose()?;
+        let Operator { data_root, policy, enforcement, sandbox } = operator.unwrap_or_default();
+        data_root.map(|data_root| self.relocate(&data_root)).transpose()?;
+        Ok(Document { policy, enforcement, sandbox })
+    }
+
     /// Moves the state beneath `data_root`, unless `SENTINEL_HOME` has placed it.
     pub fn relocate(&mut self, data_root: &Path) -> Result<(), GuardError> {
         if variable("SENTINEL_HOME").is_none() {
@@ -44,18 +69,19 @@ impl Places {
         Ok(())
     }
 
-    /// What no agent may read or write, whatever any file says.
+    /// Where a configuration is written when there is none yet.
+    pub(crate) fn default_config(&self) -> PathBuf {
+        self.home.join(".sentinel").join(CONFIG_NAME)
+    }
+
+    /// What no agent may read or write, whatever any file says. The state comes first.
     pub fn private(&self) -> Vec<PathBuf> {
         let usual = [self.state.clone(), self.home.join(".sentinel"), SYSTEM_DIRECTORY.into()];
         usual.into_iter().chain(self.config.clone()).collect()
     }
 
-    pub fn signer(&self) -> Result<Signer, TrailError> {
-        Signer::open(&self.state.join("keys"))
-    }
-
-    pub fn keyring(&self) -> Result<Keyring, TrailError> {
-        Keyring::open(&self.state.join("keys"))
+    pub fn keys(&self) -> Keystore {
+        Keystore::new(&self.state.join("keys"))
     }
 
     pub fn trail(&self, name: &str) -> Trail {
@@ -67,13 +93,6 @@ impl Places {
     }
 }
 
-fn variable(name: &str) -> Option<PathBuf> {
+pub(crate) fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
-/// Where a path leads, whether or not its last names exist yet.
-pub(crate) fn real(path: &Path) -> Result<PathBuf, GuardError> {
-    let absolute = std::path::absolute(path)
-        .map_err(|cause| GuardError::Unreadable { path: path.to_owned(), cause })?;
-    Ok(path::resolve(&absolute, |link| fs::read_link(link).ok())?.path)
 }

@@ -1,18 +1,18 @@
 //! The project that a directory belongs to, and the policy files that govern it.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use rustix::fs::{Mode, OFlags};
 use sentinel_policy::document::Document;
-use sentinel_policy::{Digest, Layer, Locations, Policy, Trust, yaml};
-use serde::de::DeserializeOwned;
+use sentinel_policy::{Digest, Layer, Locations, Policy, Trust};
 
-use crate::places::real;
-use crate::{GuardError, Places};
+use crate::files::{read_text, real};
+use crate::{GuardError, Places, read_yaml};
+
+/// The mode bits of a directory such as `/tmp`.
+const SHARED_MODE: u32 = 0o1002;
 
 #[derive(Clone, Debug)]
 pub struct Project {
@@ -22,45 +22,73 @@ pub struct Project {
     pub workspace: PathBuf,
 }
 
+/// A policy file that a person has named, and thereby accepted.
+#[derive(Clone, Copy)]
+pub enum Extra<'a> {
+    None,
+    Added(&'a Path),
+    /// It stands in for the file at the project's root.
+    Replacing(&'a Path),
+}
+
 impl Project {
     pub fn containing(directory: &Path) -> Result<Self, GuardError> {
         let workspace = real(directory)?;
-        let is_root = |it: &&Path| holds_policy(it, &workspace) || it.join(".git").exists();
-        let root = workspace.ancestors().find(is_root).unwrap_or(&workspace).to_owned();
+        let root = workspace.ancestors().find(|it| is_root(it)).unwrap_or(&workspace).to_owned();
         Ok(Self { root, workspace })
+    }
+
+    /// The projects that this one lies within, innermost first.
+    pub(crate) fn enclosing(&self) -> impl Iterator<Item = Self> {
+        let roots = self.root.ancestors().skip(1).filter(|it| is_root(it));
+        roots.map(|root| Self { root: root.to_owned(), workspace: self.workspace.clone() })
     }
 
     /// The name of the project's trail. It comes from the directory itself and not from its path,
     /// so it survives a move, is shared by git worktrees, and differs in a copy.
     pub fn id(&self) -> Result<String, GuardError> {
         let directory = self.main_worktree().unwrap_or_else(|| self.root.clone());
-        let metadata = fs::metadata(&directory)
-            .map_err(|cause| GuardError::Unreadable { path: directory, cause })?;
+        let metadata = fs::metadata(&directory).map_err(GuardError::reading(&directory))?;
         let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         let identity = format!("{} {}", metadata.ino(), born.unwrap_or_default().as_nanos());
         Ok(format!("project-{}", Digest::of(identity).short()))
     }
 
-    /// The repository must point back here: otherwise any directory could claim another's id.
-    fn main_worktree(&self) -> Option<PathBuf> {
-        let text = |file: &Path| String::from_utf8(read(file).ok()?).ok();
+    /// The directory in which git keeps this project's objects and branches.
+    pub fn git_directory(&self) -> Option<PathBuf> {
         let marker = self.root.join(".git");
+        if fs::symlink_metadata(&marker).ok()?.is_dir() {
+            return Some(marker);
+        }
+        // The repository must point back here: otherwise any directory could claim another's.
+        let text = |file: &Path| read_text(file).ok().flatten();
         let own = self.root.join(text(&marker)?.strip_prefix("gitdir:")?.trim());
         let back = real(&own.join(text(&own.join("gitdir"))?.trim())).ok()?;
         let own = real(&own).ok().filter(|_| back == marker)?;
-        let common = own.parent().filter(|it| it.ends_with("worktrees"))?.parent()?;
-        Some(if common.ends_with(".git") { common.parent()? } else { common }.to_owned())
+        Some(own.parent().filter(|it| it.ends_with("worktrees"))?.parent()?.to_owned())
     }
 
-    /// Joins the operator's sections, every policy file at or above the workspace, and `accepted`.
-    /// An inner file adds to an outer one, so creating one cannot shed a forbid.
+    fn main_worktree(&self) -> Option<PathBuf> {
+        let common = self.git_directory()?;
+        Some(if common.ends_with(".git") { common.parent()? } else { &common }.to_owned())
+    }
+
+    /// The policy files at or above the workspace, outermost first.
+    pub fn policy_files(&self) -> Vec<PathBuf> {
+        let directories = self.workspace.ancestors().filter(|it| holds_policy(it));
+        let mut files: Vec<_> = directories.map(|it| it.join(Policy::FILE_NAME)).collect();
+        files.reverse();
+        files
+    }
+
+    /// Joins the operator's sections, every policy file at or above the workspace, and `extra`.
+    /// An inner project adds to an outer one, so creating one cannot shed a forbid.
     pub fn policy(
         &self,
         places: &Places,
         operator: Document,
-        accepted: Option<&Path>,
+        extra: Extra<'_>,
     ) -> Result<Policy, GuardError> {
-        let accepted = accepted.map(real).transpose()?;
         let layer = |file, base: &Path, trust, document| Layer {
             file,
             base: base.to_owned(),
@@ -69,23 +97,33 @@ impl Project {
         };
         let mut layers = Vec::new();
         if let Some(config) = &places.config {
+            for outer in self.enclosing().filter(|_| !operator.policy.forbid.targets.is_empty()) {
+                let mut forbids = Document::default();
+                forbids.policy.forbid = operator.policy.forbid.clone();
+                layers.push(layer(config.clone(), &outer.root, Trust::Accepted, forbids));
+            }
             layers.push(layer(config.clone(), &self.root, Trust::Accepted, operator));
         }
-        let mut accepted_base = self.root.as_path();
-        let mut above: Vec<_> =
-            self.workspace.ancestors().filter(|it| holds_policy(it, &self.workspace)).collect();
-        while let Some(directory) = above.pop() {
-            let file = real(&directory.join(Policy::FILE_NAME))?;
-            if accepted.as_ref() == Some(&file) {
-                accepted_base = directory;
+        let named = match extra {
+            Extra::None => None,
+            Extra::Added(file) | Extra::Replacing(file) => Some(real(file)?),
+        };
+        let mut named_base = self.root.clone();
+        for place in self.policy_files() {
+            let (file, base) = (real(&place)?, place.parent().unwrap_or(&self.root));
+            if named.as_ref() == Some(&file)
+                || matches!(extra, Extra::Replacing(_)) && base == self.root
+            {
+                named_base = base.to_owned();
                 continue;
             }
             let document = read_yaml(&file)?;
-            layers.push(layer(file, directory, Trust::Unaccepted, document));
+            let trust = Self::trust(places, &place, &document);
+            layers.push(layer(file, base, trust, document));
         }
-        if let Some(file) = accepted {
+        if let Some(file) = named {
             let document = read_yaml(&file)?;
-            layers.push(layer(file, accepted_base, Trust::Accepted, document));
+            layers.push(layer(file, &named_base, Trust::Accepted, document));
         }
         let locations = Locations {
             home: places.home.clone(),
@@ -97,28 +135,23 @@ impl Project {
     }
 }
 
-/// Anyone can leave a file in a shared directory such as `/tmp`, so it governs nothing below.
-fn holds_policy(directory: &Path, workspace: &Path) -> bool {
-    let is_shared = || fs::metadata(directory).is_ok_and(|it| it.mode() & Mode::SVTX.bits() != 0);
-    fs::symlink_metadata(directory.join(Policy::FILE_NAME)).is_ok()
-        && (directory == workspace || !is_shared())
+fn is_root(directory: &Path) -> bool {
+    holds_policy(directory)
+        || fs::symlink_metadata(directory.join(".git")).is_ok_and(|it| !is_planted(directory, &it))
 }
 
-pub fn read_yaml<T: DeserializeOwned + Default>(file: &Path) -> Result<T, GuardError> {
-    let bytes = read(file).map_err(|cause| GuardError::Unreadable { path: file.into(), cause })?;
-    Ok(yaml::parse(file, &bytes)?)
+fn holds_policy(directory: &Path) -> bool {
+    fs::symlink_metadata(directory.join(Policy::FILE_NAME))
+        .is_ok_and(|it| !is_planted(directory, &it))
 }
 
-/// Never waits and never reads without end, whatever has been put in the file's place.
-fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let flags = OFlags::NONBLOCK.bits().cast_signed();
-    let file = File::options().read(true).custom_flags(flags).open(path)?;
-    if !file.metadata()?.is_file() {
-        return Err(io::Error::other("it is not a regular file"));
-    }
-    let mut bytes = Vec::with_capacity(8192);
-    file.take(yaml::MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
+/// Anyone can leave a file in a shared directory, so another user's there governs nothing.
+fn is_planted(directory: &Path, file: &fs::Metadata) -> bool {
+    let is_foreign =
+        |metadata: &fs::Metadata| metadata.uid() != rustix::process::geteuid().as_raw();
+    let is_shared =
+        |it: fs::Metadata| it.mode() & SHARED_MODE == SHARED_MODE && it.uid() != file.uid();
+    is_foreign(file) && fs::metadata(directory).is_ok_and(is_shared)
 }
 
 #[cfg(test)]

@@ -36,8 +36,9 @@ pub fn answer_approval(
         _ => return Err(not_found()),
     };
     let agent = state.task.map(|task| task.agent).unwrap_or_default();
-    let identity = Identity { agent, run: run.clone(), policy: pending.policy };
-    let recorder = Recorder::new(places.trail(TRAIL).writer(places.signer()?)?, identity);
+    let identity =
+        Identity { run: run.clone(), policy: Some(pending.policy), ..Identity::of(&agent) };
+    let recorder = Recorder::open(places, TRAIL, identity)?;
     store.append(&run, &[sign(&recorder, &pending, answer)?])?;
     Ok((run, pending))
 }

@@ -13,6 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{HarnessError, tools};
 
+/// Tools that a configuration may name although this release does not have them.
+const LATER_TOOLS: &[&str] =
+    &["web_search", "remember", "recall", "edit_soul", "update_user", "request_review"];
+
 /// The configuration, and the places that follow from it.
 pub struct Settings {
     pub places: Places,
@@ -192,7 +196,7 @@ impl TryFrom<String> for ToolName {
         let is_extension = name.starts_with("mcp__") || name.starts_with("ds__");
         if is_extension
             || tools::NAMES.contains(&name.as_str())
-            || !yaml::is_near_miss(&name, tools::NAMES)
+            || LATER_TOOLS.contains(&name.as_str())
         {
             return Ok(Self(name));
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sentinel_guard::record::Event;
-use sentinel_guard::{Gate, Identity, Project, Recorder};
+use sentinel_guard::{Extra, Gate, Identity, Project, Recorder};
 use sentinel_leash::{Connector, Leash, Refusal};
 use sentinel_policy::document::Grants;
 use sentinel_policy::{Policy, path};
@@ -72,7 +72,11 @@ impl Confined {
         let Settings { places, config } = settings;
         let gaps = settings.gaps()?;
         let project = Project::containing(&scope.workspace)?;
-        let mut policy = project.policy(places, config.document(), scope.policy.as_deref())?;
+        let mut policy = project.policy(
+            places,
+            config.document(),
+            scope.policy.as_deref().map_or(Extra::None, Extra::Added),
+        )?;
         let mut grants = policy.grants();
         grants.join(
             scope
@@ -95,9 +99,10 @@ impl Confined {
         let identity = Identity {
             agent: purpose.agent.to_owned(),
             run: purpose.run.to_owned(),
-            policy: policy.digest(),
+            policy: Some(policy.digest()),
+            masker,
         };
-        let recorder = Recorder::new(places.trail(&trail).writer(places.signer()?)?, identity);
+        let recorder = Recorder::open(places, &trail, identity)?;
 
         let options = Options {
             environment,
@@ -125,12 +130,12 @@ impl Confined {
         recorder.defer(Event::Attestation { workspace, confinement: attestation.clone() });
 
         let ignored = policy.withheld().iter().map(|file| {
-            format!("the grants in `{}` are ignored until you accept them; pass it to `--policy` to do so", file.display())
+            format!("the grants in `{}` are ignored until you accept them with `sentinel policy accept`", file.display())
         });
         let warnings = gaps.iter().map(|gap| (*gap).to_owned()).chain(ignored).collect();
         let absent_policy = Some(project.workspace.join(Policy::FILE_NAME))
             .filter(|it| fs::symlink_metadata(it).is_err());
-        let gate = Gate::new(policy, recorder, masker);
+        let gate = Gate::new(policy, recorder);
         Ok(Self {
             sandbox,
             _leash: leash,

@@ -67,6 +67,7 @@ pub fn run(
         call: CALL.to_owned(),
         status,
         output: None,
+        ran: None,
     }) {
         warn(&error.to_string());
     }

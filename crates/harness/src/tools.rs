@@ -60,6 +60,11 @@ impl Toolbox<'_> {
             Call::ReadFile { path, .. }
             | Call::ListDir { path }
             | Call::SearchFiles { path, .. } => vec![Effect::Read(self.target(path)?)],
+            Call::WriteFile { path, .. } if path.ends_with('/') => {
+                return Err(Failure::Tool(
+                    "a path that ends in `/` is a directory, not a file".to_owned(),
+                ));
+            }
             Call::WriteFile { path, .. } => vec![Effect::Write(self.target(path)?)],
             Call::EditFile { path, .. } => {
                 let target = self.target(path)?;

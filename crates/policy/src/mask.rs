@@ -48,13 +48,14 @@ impl Masker {
     /// Also masks `secret`, unless it is short enough to occur by chance.
     pub fn learn(&mut self, secret: &str) {
         if secret.len() >= 8 {
-            self.known.push(secret.to_owned());
+            // In a host name it arrives in lowercase.
+            self.known.extend([secret.to_owned(), secret.to_lowercase()]);
         }
     }
 
-    /// Learns the value of a variable whose name or shape says that it is a secret.
+    /// Learns the value of a variable whose name says that it is a secret.
     pub fn learn_variable(&mut self, name: &str, value: &str) {
-        if secrets::is_secret_name(name) || !secrets::find(value).is_empty() {
+        if secrets::is_secret_name(name) {
             self.learn(value);
         }
     }

@@ -10,12 +10,15 @@
     reason = "test support"
 )]
 
+pub mod clients;
+mod hook;
 mod machine;
 mod model;
 pub mod network;
 mod server;
 mod terminal;
 
+pub use hook::Hooked;
 pub use machine::{Machine, Ran, Run, User};
 pub use model::{ScriptedModel, Turn};
 pub use server::{Request, Server, respond};

@@ -1,6 +1,7 @@
 //! A scratch home with one project, and the real binaries run inside it.
 
 use std::fs;
+use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, lchown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -35,6 +36,7 @@ pub struct Ran {
 
 pub trait Run {
     fn run(&mut self) -> Ran;
+    fn run_with_input(&mut self, input: &[u8]) -> Ran;
 }
 
 impl Machine {
@@ -48,7 +50,7 @@ impl Machine {
         machine.make_directory(&machine.workspace);
         machine.configure("");
         if user == User::Nobody {
-            machine.move_binaries_within_reach();
+            machine.install_binaries();
         }
         machine
     }
@@ -62,7 +64,8 @@ impl Machine {
         }
     }
 
-    fn move_binaries_within_reach(&mut self) {
+    /// Puts the binaries into the scratch directory, where any user can run them or remove them.
+    pub fn install_binaries(&mut self) {
         let reachable = self.scratch.path().join("bin");
         fs::create_dir(&reachable).unwrap();
         for entry in fs::read_dir(&self.binaries).unwrap().flatten() {
@@ -174,6 +177,18 @@ impl Machine {
 }
 
 impl Run for Command {
+    fn run_with_input(&mut self, input: &[u8]) -> Ran {
+        let mut child = self
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        // A program may refuse its input before it has read all of it.
+        let _ = child.stdin.take().unwrap().write_all(input);
+        child.wait_with_output().unwrap().into()
+    }
+
     fn run(&mut self) -> Ran {
         self.output().unwrap_or_else(|cause| panic!("cannot start {self:?}: {cause}")).into()
     }

@@ -76,6 +76,9 @@ impl ScriptedModel {
                     if request.json()["model"] == "scripted" { "tools" } else { "embedding" };
                 respond(stream, 200, &[], &json!({ "capabilities": [capability] }).to_string())
             }
+            path if path.starts_with("/v1/messages/count_tokens") => {
+                respond(stream, 200, &[], r#"{"input_tokens": 11}"#)
+            }
             "/api/chat" => Wire::Ollama.play(decide(request), stream),
             "/v1/chat/completions" => Wire::OpenAi.play(decide(request), stream),
             "/v1/responses" => Wire::Responses.play(decide(request), stream),
@@ -215,7 +218,9 @@ impl Wire {
                 vec![json!({"message": {"role": "assistant", "content": "", "tool_calls": [{"function": function}]}, "done": false})]
             }
             Self::Responses => {
-                let item = json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments});
+                // A custom tool takes plain text.
+ let (kind, field) = if arguments.starts_with('{') { ("function_call", "arguments") } else { ("custom_tool_call", "input") };
+ let item = json!({"type": kind, "call_id": id, "name": name, field: arguments});
                 vec![json!({"type": "response.output_item.done", "item": item})]
             }
             Self::OpenAi => [

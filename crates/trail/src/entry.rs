@@ -1,11 +1,11 @@
 //! One line of a trail, and the chain that lines form.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use ed25519_dalek::Signature;
 use serde::{Deserialize, Serialize};
 
-use crate::tree::Frontier;
-use crate::{Flaw, Hash, Keyring, PublicKey, Signer, TrailError};
+use crate::key::{Handover, Signer, decode_signature};
+use crate::tree::{Frontier, Subtree};
+use crate::{Flaw, Hash, Keyring, PublicKey, TrailError};
 
 const VERSION: u32 = 1;
 
@@ -23,13 +23,15 @@ struct Envelope<'a> {
     seq: u64,
     prev: Hash,
     key: &'a str,
+    /// On the first entry that a new key signs: how it came to replace the one before.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    handover: Vec<Handover>,
 }
 
 /// A line taken apart. Its signature is not checked yet.
 pub(crate) struct Entry<'a> {
-    pub seq: u64,
-    pub prev: Hash,
-    pub leaf: Hash,
+    envelope: Envelope<'a>,
+    leaf: Hash,
     pub key: &'a PublicKey,
     pub message: &'a [u8],
     pub signature: Signature,
@@ -45,8 +47,7 @@ impl<'a> Entry<'a> {
         }
         let (message, signature) = split_signature(line).ok_or(Flaw::Malformed(index))?;
         let key = keyring.find(envelope.key).ok_or(Flaw::UnknownKey(index))?;
-        let leaf = Hash::leaf(line);
-        Ok(Self { seq: envelope.seq, prev: envelope.prev, leaf, key, message, signature })
+        Ok(Self { envelope, leaf: Hash::leaf(line), key, message, signature })
     }
 
     pub(crate) fn is_signed(&self) -> bool {
@@ -58,7 +59,7 @@ fn split_signature(line: &[u8]) -> Option<(&[u8], Signature)> {
     let (message, field) = line.split_last_chunk::<SIGNATURE_BYTES>()?;
     let text =
         field.strip_prefix(SIGNATURE_START.as_bytes())?.strip_suffix(SIGNATURE_END.as_bytes())?;
-    Some((message, Signature::from_slice(&BASE64_STANDARD.decode(text).ok()?).ok()?))
+    Some((message, decode_signature(text)?))
 }
 
 /// Where a trail stands after some number of entries.
@@ -66,24 +67,31 @@ fn split_signature(line: &[u8]) -> Option<(&[u8], Signature)> {
 pub(crate) struct Chain {
     /// The length of those entries in the file.
     pub bytes: u64,
-    /// What the next entry names as `prev`.
-    last: Hash,
+    /// What the next entry names as `prev`. Unknown after entries that were left out.
+    last: Option<Hash>,
+    /// The key that signs until a handover.
+    pub key: Option<String>,
     pub tree: Frontier,
 }
 
 impl Chain {
     /// The first entry follows from the log's name, so no entry fits into another log.
     pub(crate) fn start(origin: &str) -> Self {
-        Self { bytes: 0, last: Hash::of(&[origin.as_bytes()]), tree: Frontier::default() }
+        Self {
+            bytes: 0,
+            last: Some(Hash::of(&[origin.as_bytes()])),
+            key: None,
+            tree: Frontier::default(),
+        }
     }
 
-    /// Signs `body`, an object, as the next entry and adds its line to `lines`.
+    /// Signs `body`, an object, as the next entry. `lineage` is the handovers that led to `signer`.
     pub(crate) fn write(
         &mut self,
         body: &impl Serialize,
         signer: &Signer,
-        lines: &mut Vec<u8>,
-    ) -> Result<(), TrailError> {
+        lineage: &[Handover],
+    ) -> Result<String, TrailError> {
         #[derive(Serialize)]
         struct Unsigned<'a, Body> {
             #[serde(flatten)]
@@ -92,37 +100,59 @@ impl Chain {
             body: Body,
         }
         let key = signer.public().id();
-        let envelope = Envelope { v: VERSION, seq: self.tree.size(), prev: self.last, key };
+        let handover = lineage
+            .iter()
+            .skip_while(|it| Some(it.from.id()) != self.key.as_deref())
+            .cloned()
+            .collect();
+        let prev = self
+            .last
+            .ok_or_else(|| TrailError::Unwritable("entries before it are missing".to_owned()))?;
+        let envelope = Envelope { v: VERSION, seq: self.tree.size(), prev, key, handover };
         let mut line = serde_json::to_string(&Unsigned { envelope, body })
             .map_err(|error| TrailError::Unwritable(error.to_string()))?;
         line.pop();
-        let signature = BASE64_STANDARD.encode(signer.sign(line.as_bytes()).to_bytes());
-        line.extend([SIGNATURE_START, &signature, SIGNATURE_END]);
+        line.extend([SIGNATURE_START, &signer.sign_as_text(&line), SIGNATURE_END]);
         if line.len() >= MAX_BYTES {
             return Err(TrailError::Unwritable("it is larger than 4 MiB".to_owned()));
         }
-        self.advance(Hash::leaf(line.as_bytes()), line.len());
-        lines.extend_from_slice(line.as_bytes());
-        lines.push(b'\n');
-        Ok(())
+        self.advance(Hash::leaf(line.as_bytes()), line.len(), key);
+        Ok(line)
     }
 
     /// Moves past an entry that was read, if it belongs here.
     pub(crate) fn follow(&mut self, entry: &Entry<'_>) -> Result<(), Flaw> {
-        let index = self.tree.size();
-        if entry.seq != index {
-            return Err(Flaw::Misplaced { index, found: entry.seq });
+        let (index, Envelope { seq, prev, key, handover, .. }) =
+            (self.tree.size(), &entry.envelope);
+        if *seq != index {
+            return Err(Flaw::Misplaced { index, found: *seq });
         }
-        if entry.prev != self.last {
+        if self.last.is_some_and(|last| last != *prev) {
             return Err(Flaw::BrokenChain(index));
         }
-        self.advance(entry.leaf, entry.message.len() + SIGNATURE_BYTES);
+        if self
+            .key
+            .as_ref()
+            .is_some_and(|current| current != key && !Handover::leads(handover, current, key))
+        {
+            return Err(Flaw::NoHandover(index));
+        }
+        self.advance(entry.leaf, entry.message.len() + SIGNATURE_BYTES, key);
         Ok(())
     }
 
-    fn advance(&mut self, leaf: Hash, length: usize) {
+    /// Moves past entries of which only the hash is known.
+    pub(crate) fn skip(&mut self, subtree: Subtree) -> Option<()> {
+        (self.last, self.key) = (None, None);
+        self.tree.push_subtree(subtree)
+    }
+
+    fn advance(&mut self, leaf: Hash, length: usize, key: &str) {
         self.bytes += length as u64 + 1;
-        self.last = leaf;
+        self.last = Some(leaf);
+        if self.key.as_deref() != Some(key) {
+            self.key = Some(key.to_owned());
+        }
         self.tree.push(leaf);
     }
 }

@@ -8,13 +8,23 @@ pub enum TrailError {
         path.display()
     )]
     Io { path: PathBuf, cause: io::Error },
-    #[error("`{}` is not a Sentinel key\n help: restore it from a backup", .0.display())]
+    #[error("`{}` is not a Sentinel key\n help: restore it from a backup, or move it away; without its signing key a trail is kept and a new one starts", .0.display())]
     BadKey(PathBuf),
     #[error(
         "the trail `{}` cannot be extended: {flaw}\n help: run `sentinel audit verify`, then move the file and its `.head` elsewhere as evidence; a new trail starts",
         path.display()
     )]
     Damaged { path: PathBuf, flaw: Flaw },
+    #[error("there is no signing key at `{}` to hand over from\n help: the next entry makes one", .0.display())]
+    NoKey(PathBuf),
+    #[error("the trail `{}` does not verify: {flaw}\n help: `sentinel audit verify` checks every trail", path.display())]
+    Unsound { path: PathBuf, flaw: Flaw },
+    #[error(
+        "the checkpoint covers {size} entries, counted from 0, so there is no proof for entry {index}\n help: `sentinel audit log` lists them"
+    )]
+    NoSuchEntry { index: u64, size: u64 },
+    #[error("the bundle does not verify: {0}\n help: check the key, or ask for a fresh export")]
+    BadBundle(&'static str),
     #[error("an entry cannot be written: {0}")]
     Unwritable(String),
 }
@@ -32,6 +42,8 @@ pub enum Flaw {
     BrokenChain(u64),
     #[error("entry {0} is signed by a key that is not trusted")]
     UnknownKey(u64),
+    #[error("entry {0} is signed by another key than the one before it, with no handover")]
+    NoHandover(u64),
     #[error("entry {0} does not match its signature")]
     BadSignature(u64),
     #[error("entry {found} is missing: the checkpoint covers {signed} entries")]
@@ -51,6 +63,7 @@ impl Flaw {
             | Self::Misplaced { index, .. }
             | Self::BrokenChain(index)
             | Self::UnknownKey(index)
+            | Self::NoHandover(index)
             | Self::BadSignature(index)
             | Self::Truncated { found: index, .. } => Some(index),
             Self::NoCheckpoint | Self::WrongRoot(_) => None,

@@ -7,10 +7,12 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use crate::entry::Chain;
-use crate::{Checkpoint, Keyring, Signer};
+use crate::key::Signer;
+use crate::{Checkpoint, Keyring, checkpoint};
 
 /// Two pages each: a torn write of one slot cannot touch the other.
 const SLOT_BYTES: usize = 8192;
@@ -18,19 +20,21 @@ const VERSION: u32 = 1;
 
 /// One line of JSON, followed by a line with its tag and padding.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Slot {
+pub(crate) struct Slot<Summary> {
     v: u32,
-    pub checkpoint: String,
+    checkpoint: String,
+    /// The id of the key that wrote this slot.
+    key: String,
     pub chain: Chain,
+    pub summary: Summary,
 }
 
 pub(crate) struct Head(Vec<u8>);
 
-impl Slot {
-    pub(crate) fn new(origin: &str, chain: Chain, signer: &Signer) -> Self {
-        let (size, root) = (chain.tree.size(), chain.tree.root());
-        let checkpoint = Checkpoint { origin: origin.to_owned(), size, root }.sign(signer);
-        Self { v: VERSION, checkpoint, chain }
+impl<Summary: Serialize> Slot<Summary> {
+    pub(crate) fn new(origin: &str, chain: Chain, summary: Summary, signer: &Signer) -> Self {
+        let checkpoint = checkpoint::sign(origin, chain.tree.size(), chain.tree.root(), signer);
+        Self { v: VERSION, checkpoint, key: signer.public().id().to_owned(), chain, summary }
     }
 
     pub(crate) fn origin(&self) -> &str {
@@ -64,28 +68,38 @@ impl Head {
 
     /// The newest slot that `signer` wrote, and its place. Without the tag, whoever cut a trail
     /// short could forge a slot to match, and the next append would sign the result.
-    pub(crate) fn newest(&self, signer: &Signer) -> Option<(usize, Slot)> {
-        let genuine = |(place, (json, tag)): (usize, (&[u8], &[u8]))| {
-            (hex::encode(signer.tag(json).0).as_bytes() == tag)
-                .then(|| Some((place, parse(json)?)))?
+    pub(crate) fn newest<Summary: DeserializeOwned>(
+        &self,
+        signer: &Signer,
+    ) -> Option<(usize, Slot<Summary>)> {
+        let genuine = self
+            .slots()
+            .filter(|(_, json, tag)| hex::encode(signer.tag(json).0).as_bytes() == *tag);
+        let parsed = genuine.filter_map(|(place, json, _)| Some((place, parse::<Summary>(json)?)));
+        parsed.max_by_key(|(_, slot)| slot.chain.tree.size())
+    }
+
+    /// Every checkpoint here that a key of `keyring` signed, with its place.
+    pub(crate) fn checkpoints(&self, keyring: &Keyring) -> Vec<(usize, Checkpoint)> {
+        let open = |(place, json, _)| {
+            Some((place, Checkpoint::open(&parse::<IgnoredAny>(json)?.checkpoint, keyring)?))
         };
-        self.slots().enumerate().filter_map(genuine).max_by_key(|(_, slot)| slot.chain.tree.size())
+        self.slots().filter_map(open).collect()
     }
 
-    /// Every checkpoint here that a key of `keyring` signed.
-    pub(crate) fn checkpoints(&self, keyring: &Keyring) -> Vec<Checkpoint> {
-        let slots = self.slots().filter_map(|(json, _)| parse(json));
-        slots.filter_map(|slot| Checkpoint::open(&slot.checkpoint, keyring)).collect()
+    /// The keys that the slots claim to be from.
+    pub(crate) fn claimed_keys(&self) -> Vec<String> {
+        self.slots().filter_map(|(_, json, _)| Some(parse::<IgnoredAny>(json)?.key)).collect()
     }
 
-    fn slots(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.0.chunks(SLOT_BYTES).map(|slot| {
+    fn slots(&self) -> impl Iterator<Item = (usize, &[u8], &[u8])> {
+        self.0.chunks(SLOT_BYTES).enumerate().map(|(place, slot)| {
             let mut lines = slot.split(|byte| *byte == b'\n');
-            (lines.next().unwrap_or_default(), lines.next().unwrap_or_default())
+            (place, lines.next().unwrap_or_default(), lines.next().unwrap_or_default())
         })
     }
 }
 
-fn parse(json: &[u8]) -> Option<Slot> {
-    serde_json::from_slice(json).ok().filter(|slot: &Slot| slot.v == VERSION)
+fn parse<Summary: DeserializeOwned>(json: &[u8]) -> Option<Slot<Summary>> {
+    serde_json::from_slice(json).ok().filter(|slot: &Slot<Summary>| slot.v == VERSION)
 }

@@ -1,65 +1,53 @@
-//! The signing key and the public keys that a verifier trusts.
+//! Keys, and the handovers that link each to its successor.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ed25519_dalek::{Signature, Signer as _, SigningKey, VerifyingKey};
 use hmac::{Hmac, KeyInit, Mac};
+use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use crate::error::AtPath;
-use crate::{Hash, TrailError};
+use crate::Hash;
 
-const SECRET_FILE: &str = "signing.key";
-const SECRET_LABEL: &str = "sentinel-ed25519-secret-v1 ";
-const PUBLIC_LABEL: &str = "sentinel-ed25519-public-v1 ";
+const SECRET_LABEL: &str = "sentinel-ed25519-secret-v1:";
+const PUBLIC_LABEL: &str = "sentinel-ed25519-public-v1:";
 
-#[derive(Clone)]
-pub struct Signer {
+pub(crate) struct Signer {
     secret: SigningKey,
     public: PublicKey,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct PublicKey {
     pub(crate) key: VerifyingKey,
     id: String,
 }
 
+/// The keys that a verifier trusts.
 #[derive(Clone, Debug, Default)]
-pub struct Keyring(Vec<PublicKey>);
+pub struct Keyring(pub Vec<PublicKey>);
+
+/// A statement, signed by both, that one key has replaced another.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Handover {
+    pub from: PublicKey,
+    pub to: PublicKey,
+    from_sig: String,
+    to_sig: String,
+}
 
 impl Signer {
-    /// Loads the key in `directory`, making one on first use.
-    pub fn open(directory: &Path) -> Result<Self, TrailError> {
-        let path = directory.join(SECRET_FILE);
-        let text = match fs::read_to_string(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                Self::generate(directory).and_then(|()| fs::read_to_string(&path))
-            }
-            read => read,
-        };
-        let seed = decode(SECRET_LABEL, &text.at(&path)?).ok_or(TrailError::BadKey(path))?;
+    pub(crate) fn generate() -> std::io::Result<Self> {
+        let mut seed = [0; 32];
+        getrandom::fill(&mut seed)?;
         Ok(Self::from_seed(&seed))
     }
 
-    fn generate(directory: &Path) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-        let lock = File::open(directory)?;
-        lock.lock()?;
-        if directory.join(SECRET_FILE).exists() {
-            return Ok(());
-        }
-        let mut seed = [0; 32];
-        getrandom::fill(&mut seed)?;
-        // The public half goes first: no crash may leave a signer that verifiers do not know.
-        let public = Self::from_seed(&seed).public;
-        let public_text = encode(PUBLIC_LABEL, public.key.as_bytes());
-        publish(directory, &format!("{}.pub", public.id), public_text.as_bytes())?;
-        publish(directory, SECRET_FILE, encode(SECRET_LABEL, &seed).as_bytes())
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let seed = BASE64_STANDARD.decode(text.trim().strip_prefix(SECRET_LABEL)?).ok()?;
+        Some(Self::from_seed(&seed.try_into().ok()?))
     }
 
     fn from_seed(seed: &[u8; 32]) -> Self {
@@ -67,12 +55,20 @@ impl Signer {
         Self { public: PublicKey::new(secret.verifying_key()), secret }
     }
 
-    pub fn public(&self) -> &PublicKey {
+    pub(crate) fn reveal(&self) -> String {
+        format!("{SECRET_LABEL}{}\n", BASE64_STANDARD.encode(self.secret.as_bytes()))
+    }
+
+    pub(crate) fn public(&self) -> &PublicKey {
         &self.public
     }
 
     pub(crate) fn sign(&self, message: &[u8]) -> Signature {
         self.secret.sign(message)
+    }
+
+    pub(crate) fn sign_as_text(&self, message: &str) -> String {
+        BASE64_STANDARD.encode(self.sign(message.as_bytes()).to_bytes())
     }
 
     /// A tag that only this key's holder can make, and can check far faster than a signature.
@@ -88,8 +84,13 @@ impl PublicKey {
         Self { id: hex::encode(&Hash::of(&[key.as_bytes()]).0[..8]), key }
     }
 
-    /// Weak keys are refused here because verifying in batches would let them pass.
-    pub fn from_bytes(bytes: &[u8; 32]) -> Option<Self> {
+    /// Reads a key as it is displayed, or as a note's verifier key.
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = text.trim_matches(|it: char| it.is_whitespace() || it == '\u{feff}');
+        let encoded = text.strip_prefix(PUBLIC_LABEL).or_else(|| text.splitn(3, '+').nth(2))?;
+        let bytes = BASE64_STANDARD.decode(encoded).ok()?;
+        let ([] | [1], bytes) = bytes.split_last_chunk()? else { return None };
+        // Weak keys are refused here because verifying in batches would let them pass.
         VerifyingKey::from_bytes(bytes).ok().filter(|key| !key.is_weak()).map(Self::new)
     }
 
@@ -101,51 +102,77 @@ impl PublicKey {
     pub(crate) fn signed(&self, message: &[u8], signature: &Signature) -> bool {
         self.key.verify_strict(message, signature).is_ok()
     }
+
+    pub(crate) fn signed_as_text(&self, message: &str, signature: &str) -> bool {
+        decode_signature(signature.as_bytes())
+            .is_some_and(|it| self.signed(message.as_bytes(), &it))
+    }
+}
+
+pub(crate) fn decode_signature(text: &[u8]) -> Option<Signature> {
+    Signature::from_slice(&BASE64_STANDARD.decode(text).ok()?).ok()
 }
 
 impl Keyring {
-    /// Every `.pub` file in `directory`.
-    pub fn open(directory: &Path) -> Result<Self, TrailError> {
-        let mut keys = Vec::new();
-        for entry in fs::read_dir(directory).at(directory)? {
-            let path = entry.at(directory)?.path();
-            if path.extension().is_some_and(|extension| extension == "pub") {
-                let bytes = decode(PUBLIC_LABEL, &fs::read_to_string(&path).at(&path)?);
-                let key = bytes.and_then(|bytes| PublicKey::from_bytes(&bytes));
-                keys.push(key.ok_or(TrailError::BadKey(path))?);
-            }
-        }
-        Ok(Self(keys))
-    }
-
-    pub fn keys(&self) -> &[PublicKey] {
-        &self.0
-    }
-
     pub(crate) fn find(&self, id: &str) -> Option<&PublicKey> {
         self.0.iter().find(|key| key.id == id)
     }
-}
 
-impl From<PublicKey> for Keyring {
-    fn from(key: PublicKey) -> Self {
-        Self(vec![key])
+    /// Adds every key that genuine handovers link to these, earlier or later.
+    pub(crate) fn with_relatives(mut self, handovers: &[Handover]) -> Self {
+        let genuine: Vec<_> = handovers.iter().filter(|it| it.is_genuine()).collect();
+        let links = || genuine.iter().flat_map(|it| [(&it.from, &it.to), (&it.to, &it.from)]);
+        while let Some((_, relative)) =
+            links().find(|(known, other)| self.0.contains(known) && !self.0.contains(other))
+        {
+            self.0.push(relative.clone());
+        }
+        self
     }
 }
 
-fn encode(label: &str, bytes: &[u8; 32]) -> String {
-    format!("{label}{}\n", BASE64_STANDARD.encode(bytes))
+impl Handover {
+    pub(crate) fn new(old: &Signer, new: &Signer) -> Self {
+        let text = Self::text(&old.public, &new.public);
+        let (from, to) = (old.public.clone(), new.public.clone());
+        Self { from, to, from_sig: old.sign_as_text(&text), to_sig: new.sign_as_text(&text) }
+    }
+
+    fn is_genuine(&self) -> bool {
+        let text = Self::text(&self.from, &self.to);
+        self.from.signed_as_text(&text, &self.from_sig)
+            && self.to.signed_as_text(&text, &self.to_sig)
+    }
+
+    fn text(from: &PublicKey, to: &PublicKey) -> String {
+        format!("sentinel key handover v1\n{from}\n{to}\n")
+    }
+
+    /// True when `handovers`, in order, lead from the key `from` to the key `to`.
+    pub(crate) fn leads(handovers: &[Self], from: &str, to: &str) -> bool {
+        let step = |at, next: &'_ Self| {
+            (next.from.id == at && next.is_genuine()).then(|| next.to.id.clone())
+        };
+        handovers.iter().try_fold(from.to_owned(), step).is_some_and(|end| end == to)
+    }
 }
 
-fn decode(label: &str, text: &str) -> Option<[u8; 32]> {
-    BASE64_STANDARD.decode(text.trim().strip_prefix(label)?).ok()?.try_into().ok()
+impl fmt::Display for PublicKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{PUBLIC_LABEL}{}", BASE64_STANDARD.encode(self.key.as_bytes()))
+    }
 }
 
-/// Creates a private file that, after any crash, is either whole or absent.
-pub(crate) fn publish(directory: &Path, name: &str, content: &[u8]) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(directory)?;
-    file.write_all(content)?;
-    file.as_file().sync_all()?;
-    file.persist(directory.join(name))?;
-    File::open(directory)?.sync_all()
+impl TryFrom<String> for PublicKey {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Self::parse(&text).ok_or("not a public key")
+    }
+}
+
+impl From<PublicKey> for String {
+    fn from(key: PublicKey) -> Self {
+        key.to_string()
+    }
 }

@@ -3,18 +3,27 @@
 
 #![forbid(unsafe_code)]
 
+pub mod bundle;
+mod checker;
 mod checkpoint;
+mod disk;
 mod entry;
 mod error;
 mod head;
 mod key;
+mod keystore;
+mod proof;
 mod trail;
 mod tree;
-mod verify;
+mod writer;
 
+pub use checker::Verification;
 pub use checkpoint::Checkpoint;
+pub use disk::publish;
 pub use error::{Flaw, TrailError};
-pub use key::{Keyring, PublicKey, Signer};
-pub use trail::{Trail, Writer};
+pub use key::{Keyring, PublicKey};
+pub use keystore::Keystore;
+pub use proof::Proof;
+pub use trail::Trail;
 pub use tree::Hash;
-pub use verify::Verification;
+pub use writer::{Summary, Writer};

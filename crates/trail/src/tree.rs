@@ -26,6 +26,13 @@ impl Hash {
     }
 }
 
+/// A complete subtree, of `2 ^ height` leaves.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Subtree {
+    pub height: u32,
+    pub root: Hash,
+}
+
 /// The roots of the tree's complete subtrees, largest first: all that an append needs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Frontier {
@@ -39,11 +46,18 @@ impl Frontier {
     }
 
     pub(crate) fn push(&mut self, leaf: Hash) {
-        let completed = self.size.trailing_ones() as usize;
+        self.push_subtree(Subtree { height: 0, root: leaf });
+    }
+
+    /// Fails unless the tree has a place for a subtree of this height at its end.
+    pub(crate) fn push_subtree(&mut self, Subtree { height, root }: Subtree) -> Option<()> {
+        let leaves = 1u64.checked_shl(height).filter(|leaves| self.size.is_multiple_of(*leaves))?;
+        let completed = (self.size >> height).trailing_ones() as usize;
+        self.size = self.size.checked_add(leaves)?;
         let siblings = self.subtrees.drain(self.subtrees.len().saturating_sub(completed)..);
-        let subtree = siblings.rfold(leaf, |right, left| Hash::node(left, right));
+        let subtree = siblings.rfold(root, |right, left| Hash::node(left, right));
         self.subtrees.push(subtree);
-        self.size += 1;
+        Some(())
     }
 
     pub(crate) fn root(&self) -> Hash {

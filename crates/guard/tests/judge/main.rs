@@ -8,7 +8,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
-use sentinel_guard::{DiskFacts, Places, Project};
+use sentinel_guard::{DiskFacts, Extra, Places, Project};
 use sentinel_policy::inspect::{self, ToolUse};
 use sentinel_policy::{Action, Policy, Verdict, yaml};
 use serde_json::{Value, json};
@@ -61,7 +61,7 @@ impl Machine {
         let config = state.join("sentinel.yaml");
         let operator = yaml::parse(&config, operator.as_bytes()).unwrap();
         let places = Places { home: self.home.clone(), state, config: Some(config) };
-        Project::containing(&self.project).unwrap().policy(&places, operator, None).unwrap()
+        Project::containing(&self.project).unwrap().policy(&places, operator, Extra::None).unwrap()
     }
 
     /// `call` is a command, or `@Tool` and its input.

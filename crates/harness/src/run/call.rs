@@ -40,9 +40,10 @@ impl Driver<'_> {
                 )
             }
             Ok((call, action)) => {
-                let clearance = toolbox
-                    .out_of_reach(&action)
-                    .map_or_else(|| self.clearance(&call), Clearance::Refused);
+                let clearance = match toolbox.out_of_reach(&action) {
+                    Some(finding) => Clearance::Refused(finding),
+                    None => self.clearance(&call, self.approval(&toolbox, &call, &action)?),
+                };
                 (action, clearance)
             }
             // Text that was not understood could hold anything, so the trail gets only its digest.
@@ -91,8 +92,24 @@ impl Driver<'_> {
         Ok(())
     }
 
+    /// The approval that a person gave, unless the diff that they saw is no longer the diff.
+    fn approval(
+        &self,
+        toolbox: &Toolbox<'_>,
+        call: &Call,
+        action: &Action,
+    ) -> Result<Option<Approval>, HarnessError> {
+        let Stage::Approved(PendingApproval { id, digest, preview, .. }) = &self.run.state.stage
+        else {
+            return Ok(None);
+        };
+        let stands = *digest == action.digest()
+            && toolbox.preview(call, action)?.is_ok_and(|now| now == *preview);
+        Ok(stands.then(|| Approval { id: id.clone(), digest: *digest }))
+    }
+
     /// What `tools:` and the run's own history say about a call.
-    fn clearance(&self, call: &Call) -> Clearance {
+    fn clearance(&self, call: &Call, given: Option<Approval>) -> Clearance {
         let (tool, state) = (call.name(), &self.run.state);
         let setting = |value: &str, message: &str, remedy: &str| {
             let remedy = format!("{remedy} `tools: {{{tool}: {value}}}` in `sentinel.yaml`");
@@ -103,25 +120,18 @@ impl Driver<'_> {
                 remedy,
             )
         };
-        let given = match &state.stage {
-            Stage::Approved(pending) => {
-                Some(Approval { id: pending.id.clone(), digest: pending.digest })
-            }
-            Stage::Denied(note) => {
-                let note =
-                    note.as_ref().map(|note| format!(", saying: {note}")).unwrap_or_default();
-                let unknown =
-                    if state.attempted { "an earlier attempt may have run, and " } else { "" };
-                let message = format!("{unknown}a person declined this call{note}");
-                return Clearance::Refused(Finding::new(
-                    Reason::DeniedByPerson,
-                    "approval",
-                    message,
-                    "do not try it another way",
-                ));
-            }
-            Stage::New | Stage::Asking(_) | Stage::Questioning(_) => None,
-        };
+        if let Stage::Denied(note) = &state.stage {
+            let note = note.as_ref().map(|note| format!(", saying: {note}")).unwrap_or_default();
+            let unknown =
+                if state.attempted { "an earlier attempt may have run, and " } else { "" };
+            let message = format!("{unknown}a person declined this call{note}");
+            return Clearance::Refused(Finding::new(
+                Reason::DeniedByPerson,
+                "approval",
+                message,
+                "do not try it another way",
+            ));
+        }
         match self.settings.config.tool_setting(tool) {
             ToolSetting::Deny => {
                 Clearance::Refused(setting("needs_approval", "is switched off", "a person can set"))
@@ -173,6 +183,7 @@ impl Driver<'_> {
             call: number.to_string(),
             status,
             output,
+            ran: None,
         });
         self.note(Event::ToolFinished { call: number, tool: tool.to_owned(), result });
     }

@@ -158,7 +158,8 @@ fn naming(verb: &str, path: &Path) -> impl FnOnce(SandboxError) -> Failure {
 
 fn apply(edit: &Edit, text: &str) -> Result<String, String> {
     // Models write line feeds whatever the file has.
-    let is_crlf = text.find('\n').is_some_and(|end| text.split_at(end).0.ends_with('\r'));
+    let is_verbatim = edit.old_text.contains('\n') && text.contains(&edit.old_text);
+    let is_crlf = !is_verbatim && text.contains("\r\n");
     let native = |piece: &str| {
         if is_crlf { piece.replace("\r\n", "\n").replace('\n', "\r\n") } else { piece.to_owned() }
     };
@@ -198,6 +199,11 @@ mod tests {
             edited("\u{feff}a\r\nb\r\nc\r\n", "a\nb", "x\ny").unwrap(),
             "\u{feff}x\r\ny\r\nc\r\n"
         );
+    }
+
+    #[test]
+    fn mixed_line_ends_are_matched_as_they_stand() {
+        assert_eq!(edited("a\r\nb\nc\n", "b\nc", "x\ny").unwrap(), "a\r\nx\ny\n");
     }
 
     #[test]
