@@ -18,7 +18,7 @@ max_steps: 2
 tools: {{{unused}}}"
     ));
     let parked = machine
-        .sentinel(&["run", "--json", "Write the text hello to the file a.txt"])
+        .sentinel(&["run", "--json", "Use write_file to put the text hello in a.txt"])
         .run()
         .exits(3)
         .json();
