@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use clap::Args;
-use sentinel_harness::{Run, Settings, Status};
+use sentinel_harness::{Resumption, Run, Settings, Status};
 use serde_json::json;
 
 use crate::output;
@@ -32,13 +32,16 @@ pub struct Resume {
     /// Your answer to the question that the run has asked
     #[arg(long, value_name = "TEXT")]
     answer: Option<String>,
+    /// Allow the run its budget once more
+    #[arg(long)]
+    extend_budget: bool,
     #[command(flatten)]
     common: Common,
 }
 
 #[derive(Args)]
 struct Common {
-    /// An alias from sentinel.yaml, an Ollama tag, anthropic/MODEL or openai/MODEL
+    /// An alias from sentinel.yaml, an Ollama tag, or PROVIDER/MODEL
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
     /// Print the result as JSON
@@ -75,7 +78,7 @@ impl Resume {
             &settings,
             &self.id,
             self.common.model.as_deref(),
-            self.answer,
+            Resumption { answer: self.answer, extends_budget: self.extend_budget },
             &mut terminal,
         )?;
         self.common.report(&run, &terminal)
@@ -95,6 +98,10 @@ impl Common {
             output::note(format_args!(
                 "run {id} is parked with a question: {question}\n help: `sentinel resume {id} --answer TEXT`"
             ));
+        } else if let Some(message) = &state.over_budget {
+            output::note(format_args!(
+                "run {id} is parked: {message}; then `sentinel resume {id}`, where `--extend-budget` allows a run's own budget once more"
+            ));
         } else if let Some(error) = &state.error {
             output::note(format_args!("error: run {id} failed: {error}"));
         }
@@ -105,6 +112,7 @@ impl Common {
                 "answer": state.answer,
                 "error": state.error,
                 "approval": state.pending_approval(),
+                "budget": state.over_budget,
                 "question": state.pending_question(),
             }))?;
         } else if let Some(answer) = state.answer.as_ref().filter(|_| !terminal.has_shown_answer())

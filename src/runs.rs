@@ -37,7 +37,8 @@ impl List {
             output::note("no runs yet; start one with `sentinel run TASK`");
         } else {
             let rows = runs.into_iter().map(|run| {
-                [run.id, text::word(&run.status), output::local_time(run.created), run.task]
+                let hint = if run.awaits_resume { " (answered: resume it)" } else { "" };
+                [run.id, text::word(&run.status) + hint, output::local_time(run.created), run.task]
             });
             output::table(["ID", "STATUS", "STARTED", "TASK"], rows)?;
         }
@@ -115,6 +116,8 @@ pub fn describe(event: &Event) -> Option<String> {
             let note = note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
             format!("approval {id} {} by {by}{note}", if *approved { "given" } else { "denied" })
         }
+        Event::BudgetReached { message } => format!("parked: {message}"),
+        Event::BudgetExtended { by } => format!("budget extended by {by}"),
         Event::QuestionAsked { question, .. } => format!("question: {question}"),
         Event::ToolStarted { tool, subject, .. } => format!("> {tool} {}", text::one_line(subject)),
         Event::ToolFinished { tool, result, .. } => {

@@ -130,6 +130,9 @@ impl Listing {
             Event::Egress { destination, decision, .. } => {
                 format!("{} connection to {destination}", text::word(decision))
             }
+            Event::Inspection { model, direction, category, kind, action } => {
+                format!("{action} {category} ({kind}) in a {direction} of {model}")
+            }
             Event::RunStatus { status } => format!("run {} is {status}", record.run),
             Event::Policy { files } => {
                 let digest = record.policy.map(|it| it.short()).unwrap_or_default();

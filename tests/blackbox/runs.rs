@@ -158,7 +158,10 @@ fn runs_and_show_read_the_history_and_the_attestation() {
     );
     assert!(events[2]["landlock_abi"].as_u64().unwrap() >= 1);
     assert_eq!(events[3]["egress"], json!({"default": "deny", "hosts": ["a.test"]}));
-    assert_eq!(events[4]["usage"], json!({"input_tokens": 11, "output_tokens": 7}));
+    assert_eq!(
+        events[4]["usage"],
+        json!({"input_tokens": 11, "output_tokens": 7, "cached_tokens": 0})
+    );
 }
 
 #[test]

@@ -64,6 +64,14 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         findings: Vec<Finding>,
     },
+    /// Muzzle found something in a request to a model or in its reply. The text is not kept.
+    Inspection {
+        model: String,
+        direction: String,
+        category: String,
+        kind: String,
+        action: String,
+    },
     /// A run has finished or parked.
     RunStatus {
         status: String,

@@ -58,8 +58,12 @@ impl Recorder {
         &USER
     }
 
-    pub(crate) fn agent(&self) -> &str {
+    pub fn agent(&self) -> &str {
         &self.0.identity.agent
+    }
+
+    pub fn masker(&self) -> &Masker {
+        &self.0.identity.masker
     }
 
     /// Queues an event that no effect waits for, so that it shares the next record's sync.
@@ -143,6 +147,7 @@ fn mask(event: &mut Event, masker: &Masker) {
         }
         Event::Accept { grants, .. } => mask_strings(grants, masker),
         Event::Session { source, directory } => [source, directory].into_iter().for_each(clean),
+        Event::Inspection { model, kind, .. } => [model, kind].into_iter().for_each(clean),
         Event::Settings { file, .. } => clean(file),
         Event::Attestation { .. }
         | Event::Approval { .. }

@@ -5,12 +5,13 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use sentinel_guard::{Places, read_yaml};
-use sentinel_muzzle::Provider;
+use sentinel_muzzle::{Dialect, Overrides, Price, Provider};
 use sentinel_policy::document::{Document, Enforcement, Grants, Rules};
 use sentinel_policy::yaml::{self, or_default};
 use sentinel_policy::{Endpoint, HostError};
 use serde::{Deserialize, Serialize};
 
+use crate::budget::Budgets;
 use crate::{HarnessError, tools};
 
 /// Tools that a configuration may name although this release does not have them.
@@ -32,6 +33,10 @@ pub(crate) struct Config {
     pub muzzle_endpoint: Option<Url>,
     #[serde(deserialize_with = "or_default")]
     pub models: Vec<Alias>,
+    #[serde(deserialize_with = "or_default")]
+    pub muzzle: Overrides,
+    #[serde(deserialize_with = "or_default")]
+    pub budgets: Budgets,
     pub default_agent: Option<String>,
     pub default_leader_model: Option<String>,
     pub reasoning_default: Option<bool>,
@@ -84,6 +89,13 @@ pub(crate) struct Alias {
     pub api_key_env: Option<String>,
     pub context_tokens: Option<u32>,
     pub max_output_tokens: Option<u32>,
+    pub api: Option<Dialect>,
+    pub reasoning: Option<bool>,
+    /// Seconds for which the server may send nothing.
+    pub timeout: Option<NonZeroU32>,
+    pub price: Option<Price>,
+    pub fallbacks: Option<Vec<String>>,
+    pub muzzle: Option<Overrides>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]

@@ -26,11 +26,15 @@ pub enum HarnessError {
     )]
     Leash(io::Error),
     #[error(
-        "no model is available: {0}\n help: set `ANTHROPIC_API_KEY` or `OPENAI_API_KEY`; or install Ollama from https://ollama.com, start it and run `ollama pull qwen2.5:7b`; or list `models:` in `~/.sentinel/sentinel.yaml`"
+        "no model is available: {0}\n help: run `sentinel setup`; or set `ANTHROPIC_API_KEY`, `OPENAI_API_KEY` or `GEMINI_API_KEY`; or install Ollama from https://ollama.com, start it and run `ollama pull qwen2.5:7b`; or list `models:` in `~/.sentinel/sentinel.yaml`"
     )]
     NoModel(String),
-    #[error("the model `{model}` needs a key\n help: set `{variable}`")]
+    #[error(
+        "the model `{model}` needs a key\n help: set `{variable}`, or store a key with `sentinel setup`"
+    )]
     NoKey { model: String, variable: String },
+    #[error("there is no model `{}`\n help: `sentinel model list` lists them", .0.escape_debug())]
+    NoAlias(String),
     #[error("cannot use `{}`: {cause}\n help: free some disk space or correct its permissions", path.display())]
     File { path: PathBuf, cause: io::Error },
     #[error(

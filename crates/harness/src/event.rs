@@ -28,6 +28,14 @@ pub enum Event {
         text: String,
     },
     ModelReplied(Reply),
+    /// The next model call does not fit a budget, so the run waits for a person.
+    BudgetReached {
+        message: String,
+    },
+    /// A person has allowed the run its budget once more.
+    BudgetExtended {
+        by: String,
+    },
     ApprovalRequested(PendingApproval),
     ApprovalAnswered {
         id: String,
@@ -135,7 +143,7 @@ impl Event {
             | Self::ToolStarted { .. }
             | Self::ToolFinished { .. } => Some(Status::Running),
             Self::ApprovalRequested(_) => Some(Status::WaitingApproval),
-            Self::QuestionAsked { .. } => Some(Status::WaitingInput),
+            Self::QuestionAsked { .. } | Self::BudgetReached { .. } => Some(Status::WaitingInput),
             Self::RunDone { .. } => Some(Status::Done),
             Self::RunFailed { .. } => Some(Status::Failed),
             Self::RunCancelled => Some(Status::Cancelled),
@@ -144,6 +152,7 @@ impl Event {
             | Self::SecurityAttestation(_)
             | Self::Warning { .. }
             | Self::ModelReplied(_)
+            | Self::BudgetExtended { .. }
             | Self::ApprovalAnswered { .. } => None,
         }
     }

@@ -3,14 +3,16 @@
 #![forbid(unsafe_code)]
 
 mod approval;
+mod budget;
 mod config;
 mod confined;
 mod egress;
 mod error;
 mod event;
 pub mod exec;
+pub mod gateway;
 mod hints;
-mod models;
+pub mod models;
 mod run;
 mod state;
 mod store;
@@ -21,6 +23,6 @@ pub use config::Settings;
 pub use confined::Scope;
 pub use error::HarnessError;
 pub use event::{Event, Logged, Outcome, PendingApproval, Status, Task};
-pub use run::{Frontend, Run};
+pub use run::{Frontend, Resumption, Run};
 pub use state::State;
-pub use store::{ApprovalSummary, RunSummary, Store};
+pub use store::{ApprovalSummary, Grouping, RunSummary, Store, UsageSummary};

@@ -1,17 +1,22 @@
 //! Chooses a run's model, and finds its endpoint and key.
 
-use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, fs};
 
-use sentinel_muzzle::{Key, Model, Provider, local_models};
+use sentinel_muzzle::{Key, Model, Provider, Rules, ollama};
 use sentinel_policy::mask::Masker;
-use sentinel_policy::{Endpoint, text};
+use sentinel_policy::{Digest, Endpoint, text};
 
-use crate::HarnessError;
-use crate::config::{Alias, Config};
+use crate::config::{Alias, Config, Url};
+use crate::{HarnessError, Settings};
 
-const PREFERRED_LOCAL_MODEL: &str = "qwen2.5:7b";
+pub const PREFERRED_LOCAL_MODEL: &str = "qwen2.5:7b";
 /// A key for whichever configured model names no variable of its own.
-const GENERAL_KEY: &str = "SENTINEL_MODEL_API_KEY";
+pub const GENERAL_KEY: &str = "SENTINEL_MODEL_API_KEY";
+/// Where Codex sends its calls when it is logged in with a subscription.
+const CHATGPT: &str = "https://chatgpt.com/backend-api/codex";
+const KEYS_DIRECTORY: &str = "provider-keys";
 
 struct Hosted {
     provider: Provider,
@@ -22,7 +27,7 @@ struct Hosted {
 }
 
 /// In order of preference. The variables are those of each provider's own SDK.
-const HOSTED: [Hosted; 2] = [
+const HOSTED: [Hosted; 3] = [
     Hosted {
         provider: Provider::Anthropic,
         key: "ANTHROPIC_API_KEY",
@@ -37,46 +42,190 @@ const HOSTED: [Hosted; 2] = [
         endpoint: "https://api.openai.com",
         default_model: "gpt-5.4",
     },
+    Hosted {
+        provider: Provider::Gemini,
+        key: "GEMINI_API_KEY",
+        base_url: "GOOGLE_GEMINI_BASE_URL",
+        endpoint: "https://generativelanguage.googleapis.com",
+        default_model: "gemini-flash-latest",
+    },
 ];
 
-pub(crate) struct Choice {
-    /// Choosing by this name gives the same model, so a resumed run never changes provider unasked.
-    pub name: String,
+pub struct Choice {
+    /// Choosing by its name gives the same model, so a resumed run never changes provider unasked.
     pub model: Model,
+    pub fallbacks: Vec<Model>,
     /// Why it was chosen, for the person.
     pub source: String,
 }
 
+/// An alias as a listing shows it.
+#[derive(serde::Serialize)]
+pub struct Listed {
+    pub name: String,
+    pub provider: Provider,
+    pub model: String,
+    pub endpoint: String,
+    pub fallbacks: Vec<String>,
+    pub is_default: bool,
+}
+
 /// `wanted` is an alias, `PROVIDER/MODEL`, or the tag of an Ollama model.
-pub(crate) fn choose(config: &Config, wanted: Option<&str>) -> Result<Choice, HarnessError> {
+pub fn choose(settings: &Settings, wanted: Option<&str>) -> Result<Choice, HarnessError> {
+    let config = &settings.config;
     let wanted = wanted.or(config.default_leader_model.as_deref()).filter(|name| !name.is_empty());
     let configured =
         config.models.iter().find(|alias| wanted.is_none_or(|name| alias.name == name));
     let (alias, source) = match (configured, wanted) {
         (Some(alias), _) => (alias.clone(), "from the configuration".to_owned()),
-        (None, Some(name)) => {
-            let providers = [Provider::Anthropic, Provider::OpenAi, Provider::Ollama];
-            let prefixed = |it| Some((it, name.strip_prefix(&text::word(&it))?.strip_prefix('/')?));
-            let (provider, model) =
-                providers.into_iter().find_map(prefixed).unwrap_or((Provider::Ollama, name));
-            (unlisted(provider, model), "by name".to_owned())
-        }
+        (None, Some(name)) => (
+            prefixed(name).unwrap_or_else(|| unlisted(Provider::Ollama, name)),
+            "by name".to_owned(),
+        ),
         (None, None) => discover(config)?,
     };
-    let hosted = HOSTED.iter().find(|hosted| hosted.provider == alias.provider);
-    let usual = hosted.map_or_else(|| ollama_endpoint(config), Hosted::usual_endpoint);
-    let endpoint = alias.endpoint.clone().map_or_else(|| usual.clone(), |url| url.0);
-    let key = key(&alias, configured.is_some(), hosted, &endpoint, &usual)?;
-    let model = Model {
+    let fallback = |name: &String| {
+        let listed = config.models.iter().find(|it| it.name == *name).cloned();
+        let fallback = listed.or_else(|| prefixed(name)).ok_or_else(|| HarnessError::Config {
+            file: settings.places.config.clone().unwrap_or_default(),
+            problem: format!("the fallback `{name}` of the model `{}` does not exist", alias.name),
+            help: "name an alias from `sentinel model list`, or write `PROVIDER/MODEL`".to_owned(),
+        })?;
+        keyed(settings, &fallback)
+    };
+    let fallbacks = alias.fallbacks.iter().flatten().map(fallback).collect::<Result<_, _>>()?;
+    Ok(Choice { model: keyed(settings, &alias)?, fallbacks, source })
+}
+
+pub fn list(Settings { config, .. }: &Settings) -> Vec<Listed> {
+    let named = config.default_leader_model.as_ref().filter(|name| !name.is_empty());
+    let default = named.or(config.models.first().map(|alias| &alias.name));
+    let listed = |alias: &Alias| Listed {
+        name: alias.name.clone(),
         provider: alias.provider,
-        id: alias.model,
-        endpoint,
-        key: key.as_deref().map(Key::new),
-        reasoning: config.reasoning_default.unwrap_or(true),
+        model: alias.model.clone(),
+        endpoint: Masker::default().text(&endpoint(config, alias)).into_owned(),
+        fallbacks: alias.fallbacks.clone().unwrap_or_default(),
+        is_default: default == Some(&alias.name),
+    };
+    config.models.iter().map(listed).collect()
+}
+
+/// A model that is not in the configuration yet. It has no key.
+pub fn candidate(
+    settings: &Settings,
+    provider: Provider,
+    id: &str,
+    endpoint: Option<&str>,
+) -> Result<Model, HarnessError> {
+    let endpoint = endpoint.map(|it| Url::try_from(it.to_owned())).transpose();
+    let alias = Alias {
+        endpoint: endpoint.map_err(sentinel_muzzle::MuzzleError::from)?,
+        ..unlisted(provider, id)
+    };
+    Ok(keyless(&settings.config, &alias))
+}
+
+/// The key in the variable of the provider's own SDK, if it may go to `endpoint`. A provider's key
+/// goes only to that provider or to this machine, never to a third party that speaks the same API.
+pub fn usual_key(provider: Provider, endpoint: &str) -> Option<String> {
+    let hosted = Hosted::of(provider)?;
+    let is_its_own = is_official(provider, endpoint)
+        || host(endpoint) == host(&hosted.usual_endpoint())
+        || host(endpoint).is_some_and(|it| it.is_localhost());
+    variable(hosted.key).filter(|_| is_its_own)
+}
+
+/// Whether `endpoint` is the provider's own service, which always wants a key.
+pub fn is_official(provider: Provider, endpoint: &str) -> bool {
+    Hosted::of(provider).is_some_and(|hosted| host(endpoint) == host(hosted.endpoint))
+}
+
+/// Where an alias's key is stored: in the state directory, which no sandbox can read.
+pub fn key_file(settings: &Settings, alias: &str) -> PathBuf {
+    settings.places.state.join(KEYS_DIRECTORY).join(Digest::of(alias).short())
+}
+
+pub(crate) fn stored_keys(settings: &Settings) -> Vec<String> {
+    settings.config.models.iter().filter_map(|alias| stored_key(settings, &alias.name)).collect()
+}
+
+/// The upstream of an agent CLI: the provider's first alias, or else the provider itself.
+pub(crate) fn for_client(settings: &Settings, provider: Provider) -> Result<Model, HarnessError> {
+    let configured = settings.config.models.iter().find(|alias| alias.provider == provider);
+    let alias = configured.cloned().unwrap_or_else(|| unlisted(provider, ""));
+    // The client names its own models, and one that matches the alias must not be renamed.
+    let mut model = Model { name: alias.model.clone(), ..keyless(&settings.config, &alias) };
+    model.key = key(settings, &alias, &model.endpoint)?.as_deref().map(Key::new);
+    if model.key.is_none() && provider == Provider::OpenAi && is_official(provider, &model.endpoint)
+    {
+        CHATGPT.clone_into(&mut model.endpoint);
+    }
+    Ok(model)
+}
+
+/// Every alias, then each provider that has a key in the environment, then the local Ollama.
+pub(crate) fn served(settings: &Settings) -> Result<Vec<Model>, HarnessError> {
+    let keyed_providers =
+        HOSTED.iter().filter(|it| variable(it.key).is_some()).map(|it| it.provider);
+    let others = keyed_providers.chain([Provider::Ollama]).map(|provider| unlisted(provider, ""));
+    settings
+        .config
+        .models
+        .iter()
+        .cloned()
+        .chain(others)
+        .map(|alias| keyed(settings, &alias))
+        .collect()
+}
+
+/// The rules for a model's traffic, or without one the general rules.
+pub fn rules(settings: &Settings, alias: Option<&str>) -> Result<Rules, HarnessError> {
+    let config = &settings.config;
+    let find = |name: &str| {
+        let found = config.models.iter().find(|it| it.name == name);
+        found.ok_or_else(|| HarnessError::NoAlias(name.to_owned()))
+    };
+    Ok(rules_of(config, alias.map(find).transpose()?))
+}
+
+fn rules_of(config: &Config, alias: Option<&Alias>) -> Rules {
+    let own = alias.and_then(|alias| alias.muzzle.as_ref());
+    let rules = own.into_iter().fold(Rules::default().with(&config.muzzle), Rules::with);
+    if config.muzzle_enabled == Some(false) { rules.dangerous_without_inspection() } else { rules }
+}
+
+fn keyed(settings: &Settings, alias: &Alias) -> Result<Model, HarnessError> {
+    let model = keyless(&settings.config, alias);
+    match (key(settings, alias, &model.endpoint)?, Hosted::of(alias.provider)) {
+        (None, Some(hosted)) if is_official(alias.provider, &model.endpoint) => {
+            Err(HarnessError::NoKey { model: alias.name.clone(), variable: hosted.key.to_owned() })
+        }
+        (key, _) => Ok(Model { key: key.as_deref().map(Key::new), ..model }),
+    }
+}
+
+fn keyless(config: &Config, alias: &Alias) -> Model {
+    let model = Model::new(alias.provider, &alias.model, &endpoint(config, alias));
+    Model {
+        name: alias.name.clone(),
+        dialect: alias.api.unwrap_or_default(),
+        reasoning: alias.reasoning.or(config.reasoning_default).unwrap_or(true),
         context_tokens: alias.context_tokens,
         max_output_tokens: alias.max_output_tokens,
-    };
-    Ok(Choice { name: alias.name, model, source })
+        price: alias.price,
+        rules: rules_of(config, Some(alias)),
+        silence: alias.timeout.map_or(model.silence, |it| Duration::from_secs(it.get().into())),
+        ..model
+    }
+}
+
+fn endpoint(config: &Config, alias: &Alias) -> String {
+    match (&alias.endpoint, Hosted::of(alias.provider)) {
+        (Some(url), _) => url.0.clone(),
+        (None, Some(hosted)) => hosted.usual_endpoint(),
+        (None, None) => ollama_endpoint(config),
+    }
 }
 
 /// A masker that knows every provider key in the environment.
@@ -85,6 +234,13 @@ pub(crate) fn masker(config: &Config) -> Masker {
     let variables = HOSTED.iter().map(|hosted| hosted.key).chain([GENERAL_KEY]).chain(named);
     let mut masker = Masker::default();
     variables.filter_map(variable).for_each(|key| masker.learn(&key));
+    masker
+}
+
+/// A masker that also knows the stored keys.
+pub fn full_masker(settings: &Settings) -> Masker {
+    let mut masker = masker(&settings.config);
+    stored_keys(settings).iter().for_each(|key| masker.learn(key));
     masker
 }
 
@@ -97,7 +253,7 @@ fn discover(config: &Config) -> Result<(Alias, String), HarnessError> {
     }
     let endpoint = ollama_endpoint(config);
     let missing = |what: &str| HarnessError::NoModel(format!("no provider key is set, and {what}"));
-    let models = local_models(&endpoint)
+    let models = ollama::tool_models(&endpoint)
         .map_err(|_| missing(&format!("no Ollama answers at `{endpoint}`")))?;
     let model = models.iter().find(|model| *model == PREFERRED_LOCAL_MODEL).or(models.first());
     let model =
@@ -117,39 +273,45 @@ fn unlisted(provider: Provider, model: &str) -> Alias {
         api_key_env: None,
         context_tokens: None,
         max_output_tokens: None,
+        api: None,
+        reasoning: None,
+        timeout: None,
+        price: None,
+        fallbacks: None,
+        muzzle: None,
     }
 }
 
-/// A provider's own key goes only to that provider or to this machine, never to a third party
-/// that merely speaks the same API.
-fn key(
-    alias: &Alias,
-    configured: bool,
-    hosted: Option<&Hosted>,
-    endpoint: &str,
-    usual: &str,
-) -> Result<Option<String>, HarnessError> {
-    let missing = |variable: &str| HarnessError::NoKey {
-        model: alias.name.clone(),
-        variable: variable.to_owned(),
-    };
+fn prefixed(name: &str) -> Option<Alias> {
+    let (word, model) = name.split_once('/')?;
+    Provider::ALL.into_iter().find(|it| text::word(it) == word).map(|it| unlisted(it, model))
+}
+
+fn key(settings: &Settings, alias: &Alias, endpoint: &str) -> Result<Option<String>, HarnessError> {
     if let Some(name) = &alias.api_key_env {
-        return variable(name).map(Some).ok_or_else(|| missing(name));
+        let missing = || HarnessError::NoKey { model: alias.name.clone(), variable: name.clone() };
+        return variable(name).map(Some).ok_or_else(missing);
     }
-    let Some(hosted) = hosted else { return Ok(None) };
-    let host = |url: &str| Endpoint::of_url(url).ok().map(|(endpoint, _)| endpoint.host);
-    let is_official = host(endpoint) == host(hosted.endpoint);
-    let is_its_own = is_official
-        || host(endpoint) == host(usual)
-        || host(endpoint).is_some_and(|it| it.is_localhost());
-    let general = variable(GENERAL_KEY).filter(|_| configured);
-    match general.or(variable(hosted.key).filter(|_| is_its_own)) {
-        None if is_official => Err(missing(hosted.key)),
-        key => Ok(key),
-    }
+    let is_configured = settings.config.models.iter().any(|it| it.name == alias.name);
+    let stored = is_configured.then(|| stored_key(settings, &alias.name)).flatten();
+    let general =
+        variable(GENERAL_KEY).filter(|_| is_configured && alias.provider != Provider::Ollama);
+    Ok(stored.or(general).or_else(|| usual_key(alias.provider, endpoint)))
+}
+
+fn stored_key(settings: &Settings, alias: &str) -> Option<String> {
+    fs::read_to_string(key_file(settings, alias)).ok().map(|key| key.trim().to_owned())
+}
+
+fn host(url: &str) -> Option<sentinel_policy::Host> {
+    Endpoint::of_url(url).ok().map(|(endpoint, _)| endpoint.host)
 }
 
 impl Hosted {
+    fn of(provider: Provider) -> Option<&'static Self> {
+        HOSTED.iter().find(|hosted| hosted.provider == provider)
+    }
+
     fn usual_endpoint(&self) -> String {
         variable(self.base_url).unwrap_or_else(|| self.endpoint.to_owned())
     }
@@ -183,7 +345,11 @@ mod tests {
     fn names_choose_an_alias_a_provider_or_an_ollama_tag() {
         let text = "models:\n- {name: a, provider: ollama, model: one}\n- {name: b, provider: ollama, model: two}";
         let config = sentinel_policy::yaml::parse(Path::new("c"), text.as_bytes()).unwrap();
-        let chosen = |wanted| choose(&config, wanted).map(|it| (it.name, it.model.id)).unwrap();
+        let places =
+            sentinel_guard::Places { home: "/none".into(), state: "/none".into(), config: None };
+        let settings = Settings { places, config };
+        let chosen =
+            |wanted| choose(&settings, wanted).map(|it| (it.model.name, it.model.id)).unwrap();
         assert_eq!(chosen(None), ("a".into(), "one".into()));
         assert_eq!(chosen(Some("b")), ("b".into(), "two".into()));
         assert_eq!(

@@ -6,18 +6,19 @@ mod drive;
 use std::path::Path;
 use std::time::Duration;
 
-use sentinel_guard::record;
+use sentinel_guard::{Recorder, record};
 use sentinel_muzzle::Muzzle;
 use sentinel_policy::text;
 use sentinel_sandbox::Launch;
 use serde_json::json;
 
 use self::drive::Driver;
+use crate::budget::Account;
 use crate::confined::{Confined, Purpose, Scope, new_id};
 use crate::event::{Event, PendingApproval, Status, Task};
 use crate::state::Step;
 use crate::store::RunLock;
-use crate::{Answer, HarnessError, Settings, State, Store, models, tools};
+use crate::{Answer, HarnessError, Settings, State, Store, gateway, models, tools};
 
 /// The trail that all runs share.
 pub(crate) const TRAIL: &str = "harness";
@@ -34,6 +35,15 @@ pub trait Frontend {
     fn approve(&mut self, pending: &PendingApproval) -> Option<Answer>;
     /// `None` parks the run.
     fn ask(&mut self, question: &str) -> Option<String>;
+}
+
+/// What the person who resumes a run brings to it.
+#[derive(Default)]
+pub struct Resumption {
+    /// To the run's open question.
+    pub answer: Option<String>,
+    /// The run may use its budget once more.
+    pub extends_budget: bool,
 }
 
 /// A run that this process has the right to drive.
@@ -56,7 +66,7 @@ impl Run {
         frontend: &mut dyn Frontend,
     ) -> Result<Self, HarnessError> {
         let launch = Launch::begin()?;
-        let choice = models::choose(&settings.config, model)?;
+        let choice = models::choose(settings, model)?;
         let (store, id) = (Store::open(&settings.places.state)?, new_id()?);
         let agent = settings.config.default_agent.clone().unwrap_or_else(|| "main".to_owned());
         let task = Task { task, agent, scope };
@@ -68,7 +78,7 @@ impl Run {
             &task,
             choice,
             Event::RunStarted(task.clone()),
-            None,
+            Resumption::default(),
             frontend,
         );
         if run.state.task.is_none() {
@@ -82,29 +92,30 @@ impl Run {
         settings: &Settings,
         id: &str,
         model: Option<&str>,
-        answer: Option<String>,
+        given: Resumption,
         frontend: &mut dyn Frontend,
     ) -> Result<Self, HarnessError> {
         let store = Store::open(&settings.places.state)?;
         let id = store.find_run(id)?;
         let lock = store.lock(&id)?;
+        store.release(&id)?;
         let state = State::of(store.events(&id)?.iter().map(|logged| &logged.event));
         let mut run = Self { id, state, store, unstored: Vec::new(), _lock: lock };
         let is_answerable = match run.state.next(u32::MAX) {
-            Step::AwaitAnswer { .. } => answer.is_some() || frontend.is_attended(),
-            _ if answer.is_some() => return Err(HarnessError::NoQuestion(run.id)),
+            Step::AwaitAnswer { .. } => given.answer.is_some() || frontend.is_attended(),
+            _ if given.answer.is_some() => return Err(HarnessError::NoQuestion(run.id)),
             Step::AwaitApproval(_) => frontend.is_attended(),
             _ => run.state.status != Status::Done,
         };
         if let Some(task) = run.state.task.clone().filter(|_| is_answerable) {
-            let choice = models::choose(&settings.config, model.or(run.state.model.as_deref()))?;
+            let choice = models::choose(settings, model.or(run.state.model.as_deref()))?;
             run.drive(
                 Launch::begin()?,
                 settings,
                 &task,
                 choice,
                 Event::RunResumed,
-                answer,
+                given,
                 frontend,
             )?;
         }
@@ -119,17 +130,21 @@ impl Run {
         task: &Task,
         choice: models::Choice,
         opening: Event,
-        answer: Option<String>,
+        given: Resumption,
         frontend: &mut dyn Frontend,
     ) -> Result<(), HarnessError> {
-        let models::Choice { name, model, source } = choice;
-        let (provider, id) = (model.provider, model.id.clone());
-        let muzzle = Muzzle::new(model)?;
+        let models::Choice { model, fallbacks, source } = choice;
+        let (name, provider, id) = (model.name.clone(), model.provider, model.id.clone());
+        let is_inspected = fallbacks.iter().chain([&model]).all(|it| it.rules.inspects());
         let outputs = self.store.directory(&self.id);
         let lent = Some((outputs.as_path(), Path::new(tools::OUTPUTS)));
         let purpose =
             Purpose { agent: &task.agent, run: &self.id, trail: Some(TRAIL), streams: None, lent };
         let confined = Confined::start(launch, settings, &task.scope, &purpose)?;
+        let extensions = self.state.budget_extensions + u32::from(given.extends_budget);
+        let account = Account { extensions, ..Account::of(&self.id, &task.agent) };
+        let (gateway, notices) = gateway::open(settings, account, confined.gate.recorder(), &[]);
+        let muzzle = Muzzle::new(gateway, model, fallbacks)?;
 
         let mut attestation = confined.attestation.clone();
         if let Some(fields) = attestation.as_object_mut() {
@@ -137,7 +152,7 @@ impl Run {
                 "muzzle_enabled".into(),
                 settings.config.muzzle_enabled.unwrap_or(true).into(),
             );
-            fields.insert("muzzle_inspected".into(), false.into());
+            fields.insert("muzzle_inspected".into(), is_inspected.into());
             fields.insert("policy".into(), json!(confined.gate.policy().digest()));
         }
         let opening = [
@@ -147,11 +162,25 @@ impl Run {
             Event::SecurityAttestation(attestation),
         ];
         let warnings = confined.warnings.iter().map(|text| Event::Warning { text: text.clone() });
-        opening.into_iter().chain(warnings).for_each(|event| self.note(event, frontend));
+        let extended =
+            given.extends_budget.then(|| Event::BudgetExtended { by: Recorder::user().to_owned() });
+        opening
+            .into_iter()
+            .chain(extended)
+            .chain(warnings)
+            .for_each(|event| self.note(event, frontend));
 
         let max_steps = settings.config.max_steps.map_or(DEFAULT_MAX_STEPS, Into::into);
-        let mut driver =
-            Driver { run: self, settings, confined: &confined, muzzle, outputs, answer, frontend };
+        let mut driver = Driver {
+            run: self,
+            settings,
+            confined: &confined,
+            muzzle,
+            notices,
+            outputs,
+            answer: given.answer,
+            frontend,
+        };
         let driven = driver.drive(max_steps);
 
         let closed = confined.close(&self.id);

@@ -22,6 +22,9 @@ pub struct State {
     pub model: Option<String>,
     pub answer: Option<String>,
     pub error: Option<String>,
+    /// The budget that has parked the run, in words.
+    pub over_budget: Option<String>,
+    pub(crate) budget_extensions: u32,
     /// The calls of the last reply that have no result yet.
     open: VecDeque<ToolCall>,
     finished_calls: u32,
@@ -69,6 +72,8 @@ impl State {
             model: None,
             answer: None,
             error: None,
+            over_budget: None,
+            budget_extensions: 0,
             open: VecDeque::new(),
             finished_calls: 0,
             stage: Stage::New,
@@ -129,6 +134,8 @@ impl State {
             // Starting uses the approval up, so a second attempt needs a second one.
             Event::ToolStarted { .. } => (self.stage, self.attempted) = (Stage::New, true),
             Event::ToolFinished { result, .. } => self.finish_call(result.outcome, &result.output),
+            Event::BudgetReached { message } => self.over_budget = Some(message.clone()),
+            Event::BudgetExtended { .. } => self.budget_extensions += 1,
             Event::RunDone { answer } => self.answer = Some(answer.clone()),
             Event::RunFailed { reason } => self.error = Some(reason.clone()),
             Event::RunResumed
@@ -138,6 +145,7 @@ impl State {
             | Event::Warning { .. } => {}
         }
         self.status = event.status().unwrap_or(self.status);
+        self.over_budget.take_if(|_| self.status != Status::WaitingInput);
     }
 
     fn finish_call(&mut self, outcome: Outcome, output: &str) {
@@ -159,7 +167,9 @@ impl State {
     pub(crate) fn next(&self, max_steps: u32) -> Step {
         let fail = |reason: String| Step::Finish(Event::RunFailed { reason });
         let Progress { replies, invalid, stale, .. } = &self.progress;
-        if matches!(self.status, Status::Done | Status::Failed | Status::Cancelled) {
+        if matches!(self.status, Status::Done | Status::Failed | Status::Cancelled)
+            || self.over_budget.is_some()
+        {
             return Step::Stop;
         }
         if let Some(call) = self.open.front() {

@@ -1,5 +1,7 @@
 //! `sentinel.db`. The events are the record; the other tables are kept in step for listing.
 
+mod usage;
+
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -12,11 +14,14 @@ use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
 use sentinel_policy::text;
 use serde::Serialize;
 
+pub use self::usage::{Grouping, UsageSummary};
+pub(crate) use self::usage::{Period, Spent};
 use crate::HarnessError;
 use crate::event::{Event, Logged, PendingApproval, Status};
 
 /// Each entry takes the database from its index to the next version.
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE runs (
         number INTEGER PRIMARY KEY,
         id TEXT NOT NULL UNIQUE,
@@ -39,7 +44,9 @@ const MIGRATIONS: &[&str] = &["
         pending INTEGER NOT NULL
     ) STRICT;
     CREATE INDEX pending_approvals ON approvals (run) WHERE pending;
-"];
+",
+    usage::SCHEMA,
+];
 
 const BUSY_TIME: Duration = Duration::from_secs(30);
 /// A process that has just parked a run holds it for a moment longer.
@@ -55,6 +62,8 @@ pub struct Store {
 pub struct RunSummary {
     pub id: String,
     pub status: Status,
+    /// Its approval has been answered, and only `resume` is missing.
+    pub awaits_resume: bool,
     pub agent: String,
     pub task: String,
     pub created: Timestamp,
@@ -165,13 +174,15 @@ impl Store {
     /// The newest runs first. The cost does not grow with the number of older ones.
     pub fn runs(&self, limit: u32) -> Result<Vec<RunSummary>, HarnessError> {
         self.rows(
-            "SELECT id, status, agent, task, created FROM runs ORDER BY number DESC LIMIT ?",
+            "SELECT id, status, agent, task, created, status = 'waiting_approval' AND NOT EXISTS \
+             (SELECT 1 FROM approvals WHERE run = number AND pending) FROM runs ORDER BY number DESC LIMIT ?",
             [limit],
             |row| {
                 let status = serde_json::from_value(row.get::<_, String>(1)?.into())?;
                 Ok(RunSummary {
                     id: row.get(0)?,
                     status,
+                    awaits_resume: row.get(5)?,
                     agent: row.get(2)?,
                     task: row.get(3)?,
                     created: time(row, 4)?,

@@ -1,11 +1,13 @@
 //! An HTTP client that opens no connection of its own: it is handed each one.
 
+use std::cell::Cell;
 use std::fmt;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::RecvFlags;
 use sentinel_policy::Endpoint;
 use ureq::config::Config;
@@ -23,6 +25,12 @@ use crate::{ConnectError, Connector};
 const FETCH_TIME: Duration = Duration::from_secs(60);
 const FETCH_SILENCE: Duration = Duration::from_secs(20);
 const MAX_PAGE_BYTES: u64 = 4 << 20;
+const IDLE_CONNECTIONS: usize = 64;
+
+thread_local! {
+    /// The HTTP client has no way to change a timeout in the middle of a body.
+    static PATIENCE: Cell<Option<Duration>> = const { Cell::new(None) };
+}
 
 pub struct Fetched {
     pub status: u16,
@@ -43,6 +51,14 @@ pub fn agent(connector: Connector, silence: Duration) -> Agent {
             Err(refused) => Err(io::Error::other(refused)),
         }
     })
+}
+
+/// Runs `read`, in which this thread's clients give up on a server that is silent for `silence`.
+pub fn impatiently<T>(silence: Duration, read: impl FnOnce() -> T) -> T {
+    let before = PATIENCE.replace(Some(silence));
+    let result = read();
+    PATIENCE.set(before);
+    result
 }
 
 /// Gets `url` over a connection that a [`Connector`] has already made.
@@ -72,6 +88,8 @@ fn build(
     let config = Config::builder()
         .proxy(None)
         .max_redirects(0)
+        .max_idle_connections(IDLE_CONNECTIONS)
+        .max_idle_connections_per_host(IDLE_CONNECTIONS)
         .http_status_as_error(false)
         .user_agent(concat!("sentinel/", env!("CARGO_PKG_VERSION")))
         .tls_config(tls.build());
@@ -139,6 +157,12 @@ impl Transport for Connection {
     fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
         if timeout.after.is_zero() {
             return Err(Error::Timeout(timeout.reason));
+        }
+        if let Some(patience) = PATIENCE.get().and_then(|it| it.try_into().ok()) {
+            let mut readable = [PollFd::new(&self.stream, PollFlags::IN)];
+            if rustix::io::retry_on_intr(|| poll(&mut readable, Some(&patience))) == Ok(0) {
+                return Err(name_silence(ErrorKind::WouldBlock.into()));
+            }
         }
         let count = rustix::io::retry_on_intr(|| {
             rustix::io::read(&self.stream, self.buffers.input_append_buf())

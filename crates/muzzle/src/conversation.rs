@@ -57,6 +57,9 @@ pub enum Stop {
 pub struct Usage {
     pub input_tokens: u64,
     pub output_tokens: u64,
+    /// The part of the input that was read from the provider's cache.
+    #[serde(default)]
+    pub cached_tokens: u64,
 }
 
 impl ToolCall {

@@ -1,164 +1,236 @@
-//! Sends a prompt to a model through Leash, and tries again where that can help.
+//! The one path that every model call takes: inspect, reserve, send, inspect, settle.
 
-use std::io::{BufReader, ErrorKind, Read};
-use std::thread;
-use std::time::Duration;
+use std::collections::HashSet;
+use std::io::Read;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
-use sentinel_leash::{Connector, client};
 use sentinel_policy::mask::Masker;
-use sentinel_policy::{Endpoint, text};
+use sentinel_policy::{Digest, text};
 use serde_json::Value;
-use ureq::http::Response;
-use ureq::{Agent, Body};
+use ureq::http::HeaderMap;
 
-use crate::format::{self, Format};
-use crate::{Key, Model, MuzzleError, Prompt, Reply, stream};
+use crate::api::Api;
+use crate::inspect::{Filter, Pass};
+use crate::stream::{self, Events};
+use crate::upstream::{Upstream, successful};
+use crate::{
+    Action, Category, Direction, Finding, Ledger, Model, MuzzleError, Usage, budget, format, hosted,
+};
 
-const ATTEMPTS: u32 = 5;
-const FIRST_WAIT: Duration = Duration::from_millis(500);
-/// A provider that asks for a longer wait ends the call instead.
-const MAX_WAIT: Duration = Duration::from_secs(60);
-/// A local model on a CPU can take minutes to read a prompt.
-const SILENCE: Duration = Duration::from_secs(600);
-const LISTING_TIME: Duration = Duration::from_secs(5);
+/// After this many findings, old ones may be reported again.
+const MAX_REMEMBERED: usize = 100_000;
+/// A whole reply is followed by its usage and little else.
+const MAX_TRAILERS: usize = 8;
 
-pub struct Muzzle {
-    model: Model,
-    format: &'static dyn Format,
-    agent: Agent,
-    url: url::Url,
+/// Told of each finding once, before anything that it concerns is passed on.
+pub trait Witness: Send + Sync {
+    /// An error fails the call.
+    fn found(&self, model: &str, findings: &[Finding]) -> Result<(), MuzzleError>;
+}
+
+pub struct Gateway {
     masker: Masker,
+    ledger: Box<dyn Ledger>,
+    witness: Box<dyn Witness>,
+    reported: Mutex<HashSet<Digest>>,
+    /// A model has seen a mask. It may repeat that long after the text has left its context.
+    has_masked: AtomicBool,
 }
 
-pub enum Progress<'a> {
-    Text(&'a str),
-    /// Any text so far is void: the reply starts again after the wait.
-    Retrying {
-        cause: &'a MuzzleError,
-        wait: Duration,
-    },
+pub(crate) struct Call<'a> {
+    pub api: Api,
+    pub route: &'a str,
+    pub headers: &'a [(String, String)],
+    pub model: &'a str,
+    pub body: Option<Value>,
+    pub streams: bool,
+    /// It uses tokens, unlike a listing or a count.
+    pub is_billed: bool,
 }
 
-impl Muzzle {
-    pub fn new(model: Model) -> Result<Self, MuzzleError> {
-        let format = format::of(model.provider)?;
-        let (endpoint, mut url) = Endpoint::of_url(&model.endpoint)?;
-        url.set_path(&format.path(url.path().trim_end_matches('/')));
-        let mut masker = Masker::default();
-        model.key.iter().for_each(|key| masker.learn(key.reveal()));
-        let agent = client::agent(Connector::configured(&endpoint), SILENCE);
-        Ok(Self { model, format, agent, url, masker })
+/// Takes an inspected reply.
+pub(crate) trait Receiver {
+    fn headers(&mut self, _: &HeaderMap) {}
+    fn event(&mut self, event: Value) -> Result<(), MuzzleError>;
+    /// A reply that was not streamed.
+    fn whole(&mut self, reply: Value) -> Result<(), MuzzleError>;
+    /// Nothing more has arrived for now.
+    fn waiting(&mut self) -> Result<(), MuzzleError> {
+        Ok(())
+    }
+}
+
+/// What is known of a call's cost so far.
+#[derive(Default)]
+struct Meter {
+    usage: Usage,
+    /// The provider accepted the call, and so will bill it.
+    is_accepted: bool,
+}
+
+impl Gateway {
+    /// `masker` knows the exact values to mask, among them every upstream's key.
+    pub fn new(
+        masker: Masker,
+        ledger: impl Ledger + 'static,
+        witness: impl Witness + 'static,
+    ) -> Self {
+        let (ledger, witness) = (Box::new(ledger), Box::new(witness));
+        Self {
+            masker,
+            ledger,
+            witness,
+            reported: Mutex::default(),
+            has_masked: AtomicBool::new(false),
+        }
     }
 
-    /// The endpoint as it may be shown and stored: without a password or a query.
-    pub fn origin(&self) -> String {
-        self.url.origin().ascii_serialization()
+    pub(crate) fn learn_key(&mut self, model: &Model) {
+        model.key.iter().for_each(|key| self.masker.learn(key.reveal()));
     }
 
-    pub fn complete(
+    pub(crate) fn call(
         &self,
-        prompt: &Prompt<'_>,
-        mut report: impl FnMut(Progress<'_>),
-    ) -> Result<Reply, MuzzleError> {
-        let body = self.format.request(&self.model, prompt).to_string();
-        let mut attempt = 0;
-        loop {
-            let cause = match self.attempt(&body, |text| report(Progress::Text(text))) {
-                Ok(reply) => return Ok(reply),
-                Err(cause) => self.masked(cause),
-            };
-            let wait = match cause {
-                MuzzleError::Status { retry_after: Some(wait), .. } => wait,
-                _ => FIRST_WAIT * (1 << attempt),
-            };
-            attempt += 1;
-            if !cause.is_transient() || attempt == ATTEMPTS || wait > MAX_WAIT {
-                return Err(cause);
-            }
-            report(Progress::Retrying { cause: &cause, wait });
-            thread::sleep(wait);
+        upstream: &Upstream,
+        mut call: Call<'_>,
+        receiver: &mut dyn Receiver,
+    ) -> Result<Usage, MuzzleError> {
+        let input_tokens = budget::tokens_in(self.inspect_request(&upstream.model, &mut call)?);
+        let price =
+            upstream.model.price.filter(|_| call.model == upstream.model.id).unwrap_or_default();
+        let output_tokens = call.body.as_ref().map_or(0, budget::output_limit);
+        let most = price.of(Usage { input_tokens, output_tokens, cached_tokens: 0 });
+        let ticket = if call.is_billed { self.ledger.reserve(most)? } else { None };
+
+        let mut pass = Pass::new(&upstream.model.rules, &self.masker, Direction::Reply);
+        pass.has_masked = self.has_masked.load(Ordering::Relaxed);
+        let (mut filter, mut meter) = (Filter::new(call.api, pass), Meter::default());
+        let result = self.exchange(upstream, &call, &mut filter, &mut meter, receiver);
+        let reported = self.report(call.model, &mut filter.pass);
+
+        // A reply that broke off, or a server that counts nothing, is not free.
+        let mut usage = meter.usage;
+        if meter.is_accepted && (result.is_err() || usage == Usage::default()) {
+            usage.output_tokens = usage.output_tokens.max(budget::tokens_in(filter.pass.size));
+            usage.input_tokens =
+                Some(usage.input_tokens).filter(|it| *it > 0).unwrap_or(input_tokens);
         }
+        if call.is_billed {
+            self.ledger.settle(ticket, call.model, price.of(usage))?;
+        }
+        result.and(reported).map(|()| usage).map_err(|error| self.masked(error))
     }
 
-    fn attempt(&self, body: &str, on_text: impl FnMut(&str)) -> Result<Reply, MuzzleError> {
-        let mut request = self.agent.post(self.url.as_str()).content_type("application/json");
-        for (name, value) in self.format.headers(self.model.key.as_ref().map(Key::reveal)) {
-            request = request.header(name, value);
+    /// Gives the request's size.
+    fn inspect_request(&self, model: &Model, call: &mut Call<'_>) -> Result<usize, MuzzleError> {
+        let Some(body) = &mut call.body else { return Ok(0) };
+        if call.streams && budget::replies(body) > 1 {
+            return Err(MuzzleError::Request(
+                "a stream of several alternative replies cannot be inspected".to_owned(),
+            ));
         }
-        let response = request.send(body).map_err(|cause| transport_error(self.origin(), cause))?;
-        stream::read(BufReader::new(successful(response)?.into_reader()), self.format, on_text)
+        let mut pass = Pass::new(&model.rules, &self.masker, Direction::Request);
+        let hosted = hosted::requested(call.api, call.model, body);
+        let inspected = (hosted.iter().filter(|name| !model.rules.hosted_tools.contains(name)))
+            .try_for_each(|name| pass.report(Category::HostedTools, name, Action::Block, &[]))
+            .and_then(|()| pass.value(body));
+        self.report(call.model, &mut pass)?;
+        self.has_masked.fetch_or(pass.has_masked, Ordering::Relaxed);
+        inspected.map(|()| pass.size)
+    }
+
+    fn exchange(
+        &self,
+        upstream: &Upstream,
+        call: &Call<'_>,
+        filter: &mut Filter<'_>,
+        meter: &mut Meter,
+        receiver: &mut dyn Receiver,
+    ) -> Result<(), MuzzleError> {
+        let response = upstream.send(call.route, call.headers, call.body.as_ref())?;
+        receiver.headers(response.headers());
+        let body = successful(response)?;
+        meter.is_accepted = true;
+        if call.streams || body.mime_type() == Some("text/event-stream") {
+            return self.relay(Events::new(body.into_reader()), call, filter, meter, receiver);
+        }
+        let mut reply = stream::whole(body.into_reader())?;
+        call.api.count(&reply, &mut meter.usage);
+        filter.pass.value(&mut reply)?;
+        self.report(call.model, &mut filter.pass)?;
+        receiver.whole(reply)
+    }
+
+    fn relay(
+        &self,
+        mut events: Events<impl Read>,
+        call: &Call<'_>,
+        filter: &mut Filter<'_>,
+        meter: &mut Meter,
+        receiver: &mut dyn Receiver,
+    ) -> Result<(), MuzzleError> {
+        loop {
+            let event = events.next(|| receiver.waiting())?;
+            let event = event
+                .ok_or_else(|| MuzzleError::Interrupted("the stream ended early".to_owned()))?;
+            call.api.count(&event, &mut meter.usage);
+            if let Some(message) = format::error_message(&event) {
+                return Err(MuzzleError::Reported { message, event: event.to_string() });
+            }
+            let shape = call.api.shape(&event);
+            let released = filter.push(event, &shape)?;
+            self.report(call.model, &mut filter.pass)?;
+            released.into_iter().try_for_each(|event| receiver.event(event))?;
+            if shape.completes {
+                break;
+            }
+        }
+        // Only chat completions put their usage after the end. Content there is not passed on.
+        let trailers = std::iter::from_fn(|| (call.api == Api::Chat).then(|| events.trailer())?);
+        for mut event in
+            trailers.take(MAX_TRAILERS).filter(|it| format::at(it, "/usage").is_object())
+        {
+            call.api.count(&event, &mut meter.usage);
+            event.get_mut("choices").and_then(Value::as_array_mut).map(Vec::clear);
+            receiver.event(event)?;
+        }
+        events.close();
+        Ok(())
+    }
+
+    fn report(&self, model: &str, pass: &mut Pass<'_>) -> Result<(), MuzzleError> {
+        if pass.findings.is_empty() {
+            return Ok(());
+        }
+        let mut findings = std::mem::take(&mut pass.findings);
+        let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut new = HashSet::new();
+        findings.retain(|it| !reported.contains(&it.identity) && new.insert(it.identity));
+        if !findings.is_empty() {
+            self.witness.found(model, &findings)?;
+        }
+        if reported.len() > MAX_REMEMBERED {
+            reported.clear();
+        }
+        reported.extend(new);
+        Ok(())
     }
 
     /// Providers quote a wrong key back in their errors.
     fn masked(&self, mut error: MuzzleError) -> MuzzleError {
+        if let MuzzleError::Status { body: whole, .. }
+        | MuzzleError::Reported { event: whole, .. } = &mut error
+        {
+            *whole = self.masker.text(whole).into_owned();
+        }
         if let MuzzleError::Status { message, .. }
+        | MuzzleError::Reported { message, .. }
         | MuzzleError::Interrupted(message)
         | MuzzleError::Malformed(message) = &mut error
         {
             *message = text::one_line(&text::shorten(&self.masker.text(message), 500)).into_owned();
         }
         error
-    }
-}
-
-/// The models of the Ollama at `endpoint` that can call tools, newest first.
-pub fn local_models(endpoint: &str) -> Result<Vec<String>, MuzzleError> {
-    let agent = client::agent(Connector::configured(&Endpoint::of_url(endpoint)?.0), LISTING_TIME);
-    let url = |route: &str| {
-        format!("{}/api/{route}", endpoint.trim_end_matches('/').trim_end_matches("/v1"))
-    };
-    let json = |response: Result<Response<Body>, ureq::Error>| {
-        let body = response
-            .map_err(|cause| transport_error(endpoint.to_owned(), cause))
-            .and_then(successful)?;
-        let reader = BufReader::new(body.into_reader().take(8 << 20));
-        serde_json::from_reader::<_, Value>(reader)
-            .map_err(|cause| MuzzleError::Malformed(cause.to_string()))
-    };
-    // An Ollama too old to list capabilities gets the benefit of the doubt.
-    let calls_tools = |name: &&str| {
-        let shown =
-            json(agent.post(url("show")).send(serde_json::json!({ "model": name }).to_string()));
-        let capabilities = shown.ok().and_then(|it| it.get("capabilities")?.as_array().cloned());
-        capabilities.is_none_or(|list| list.iter().any(|it| it == "tools"))
-    };
-    let listing = json(agent.get(url("tags")).call())?;
-    let models = listing.get("models").and_then(Value::as_array).into_iter().flatten();
-    Ok(models
-        .filter_map(|model| model.get("name")?.as_str())
-        .filter(calls_tools)
-        .map(str::to_owned)
-        .collect())
-}
-
-fn successful(response: Response<Body>) -> Result<Body, MuzzleError> {
-    let (head, body) = response.into_parts();
-    if head.status.is_success() {
-        return Ok(body);
-    }
-    let mut bytes = Vec::new();
-    let _ = body.into_reader().take(16 << 10).read_to_end(&mut bytes);
-    let message = serde_json::from_slice(&bytes).ok().as_ref().and_then(format::error_message);
-    let seconds = head.headers.get("retry-after").and_then(|it| it.to_str().ok()?.parse().ok());
-    Err(MuzzleError::Status {
-        status: head.status.as_u16(),
-        message: message.unwrap_or_else(|| String::from_utf8_lossy(&bytes).trim().to_owned()),
-        retry_after: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
-    })
-}
-
-fn transport_error(endpoint: String, error: ureq::Error) -> MuzzleError {
-    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
-    match error {
-        ureq::Error::Io(cause)
-            if matches!(
-                cause.kind(),
-                BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof
-            ) =>
-        {
-            MuzzleError::Interrupted(cause.to_string())
-        }
-        ureq::Error::Io(cause) => MuzzleError::Unreachable { endpoint, cause: cause.to_string() },
-        cause => MuzzleError::Unreachable { endpoint, cause: cause.to_string() },
     }
 }

@@ -1,20 +1,42 @@
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// A model and how to reach it.
+use crate::{MuzzleError, Price, Rules};
+
+/// A local model on a CPU can take minutes to read a prompt.
+const SILENCE: Duration = Duration::from_secs(600);
+
+/// A model, how to reach it, and the rules for what passes to and from it.
 #[derive(Clone, Debug)]
 pub struct Model {
+    /// Its alias.
+    pub name: String,
     pub provider: Provider,
+    pub dialect: Dialect,
     /// The provider's name for it.
     pub id: String,
     /// The provider's base URL, with or without `/v1`.
     pub endpoint: String,
     pub key: Option<Key>,
-    /// Off tells Ollama not to let the model think. On leaves it to the model.
+    /// Ask it to reason, if it can.
     pub reasoning: bool,
     pub context_tokens: Option<u32>,
     pub max_output_tokens: Option<u32>,
+    pub price: Option<Price>,
+    pub rules: Rules,
+    /// How long its server may send nothing.
+    pub silence: Duration,
+}
+
+/// Which of OpenAI's two APIs the loop uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dialect {
+    #[default]
+    Chat,
+    Responses,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,7 +52,36 @@ pub enum Provider {
 #[derive(Clone)]
 pub struct Key(String);
 
+impl Model {
+    pub fn new(provider: Provider, id: &str, endpoint: &str) -> Self {
+        Self {
+            name: id.to_owned(),
+            provider,
+            dialect: Dialect::default(),
+            id: id.to_owned(),
+            endpoint: endpoint.to_owned(),
+            key: None,
+            reasoning: true,
+            context_tokens: None,
+            max_output_tokens: None,
+            price: None,
+            rules: Rules::default(),
+            silence: SILENCE,
+        }
+    }
+}
+
+impl Provider {
+    pub const ALL: [Self; 4] = [Self::Anthropic, Self::OpenAi, Self::Gemini, Self::Ollama];
+}
+
 impl Key {
+    /// The text of a new key for a listener. It is worth nothing anywhere else.
+    pub fn issue() -> Result<String, MuzzleError> {
+        let half = || getrandom::u64().map_err(|cause| MuzzleError::Listen(cause.into()));
+        Ok(format!("sk-sentinel-{:016x}{:016x}", half()?, half()?))
+    }
+
     pub fn new(key: &str) -> Self {
         Self(key.trim().to_owned())
     }

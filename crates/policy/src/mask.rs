@@ -1,6 +1,7 @@
 //! Keeps secrets and file contents out of records that are meant to be shared.
 
 mod secrets;
+mod strict;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -66,6 +67,27 @@ impl Masker {
             found.extend(text.match_indices(secret).map(|(at, _)| at..at + secret.len()));
         }
         redact(text, found)
+    }
+
+    /// The secrets in text that a model is to work on, each with a word for its kind.
+    /// [`Self::text`] masks when in doubt. This does not, since a mask in source code breaks it.
+    pub fn find(&self, text: &str) -> Vec<(Range<usize>, &'static str)> {
+        let mut found = strict::find(text);
+        for secret in self.known.iter().filter(|secret| secret.len() <= text.len()) {
+            let starts = memchr::memmem::find_iter(text.as_bytes(), secret);
+            found.extend(starts.map(|at| (at..at + secret.len(), "known value")));
+        }
+        found
+    }
+
+    /// Whether [`Self::find`] would take `value` for a secret if it were assigned to `name`.
+    pub fn is_secret_field(name: &str, value: &str) -> bool {
+        strict::is_assigned_secret(name, value, strict::Written::Quoted)
+    }
+
+    /// Whether a variable or field with this name holds a secret.
+    pub fn is_secret_name(name: &str) -> bool {
+        secrets::is_secret_name(name)
     }
 
     /// A tool's arguments as the trail keeps them: masked, bounded and without file contents.

@@ -1,8 +1,9 @@
 //! The loop: take the step that the state asks for, and note what came of it.
 
 use std::path::PathBuf;
+use std::sync::mpsc::Receiver;
 
-use sentinel_muzzle::{Muzzle, Progress, Prompt, ToolSpec};
+use sentinel_muzzle::{Finding, Muzzle, MuzzleError, Progress, Prompt, ToolSpec};
 
 use super::{Frontend, Run};
 use crate::config::ToolSetting;
@@ -16,6 +17,7 @@ pub(super) struct Driver<'a> {
     pub settings: &'a Settings,
     pub confined: &'a Confined,
     pub muzzle: Muzzle,
+    pub notices: Receiver<Finding>,
     /// Where outputs that are too large for the model are kept.
     pub outputs: PathBuf,
     /// A person's answer to the open question, given in advance.
@@ -53,11 +55,27 @@ impl Driver<'_> {
     fn call_model(&mut self, system: &str, tools: &[ToolSpec]) -> Result<(), HarnessError> {
         self.run.store_events()?;
         let prompt = Prompt { system, tools, messages: &self.run.state.messages };
+        let mut happened = Vec::new();
         let reply = self.muzzle.complete(&prompt, |progress| match progress {
             Progress::Text(piece) => self.frontend.text(piece),
             Progress::Retrying { cause, wait } => self.frontend.retrying(&cause.to_string(), wait),
-        })?;
-        self.note(Event::ModelReplied(reply));
+            Progress::FallingBack { cause, to, origin } => happened.push(Event::ModelChosen {
+                name: to.name.clone(),
+                provider: to.provider,
+                model: to.id.clone(),
+                endpoint: origin,
+                source: format!(
+                    "as a fallback: {}",
+                    cause.to_string().lines().next().unwrap_or_default()
+                ),
+            }),
+        });
+        happened.extend(self.notices.try_iter().map(|it| Event::Warning { text: it.to_string() }));
+        happened.into_iter().for_each(|event| self.note(event));
+        self.note(match reply {
+            Err(MuzzleError::Budget(message)) => Event::BudgetReached { message },
+            reply => Event::ModelReplied(reply?),
+        });
         Ok(())
     }
 

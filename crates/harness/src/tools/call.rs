@@ -1,6 +1,6 @@
 //! The tools as a model sees them, and their arguments once understood.
 
-use sentinel_muzzle::{ToolCall, ToolSpec};
+use sentinel_muzzle::{REFUSED_CALL, ToolCall, ToolSpec};
 use sentinel_policy::{Action, text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -71,6 +71,13 @@ impl Call {
     /// On failure, what is wrong and what would be right.
     pub(super) fn parse(request: &ToolCall) -> Result<Self, (String, String)> {
         let name = request.name.as_str();
+        if name == REFUSED_CALL {
+            let message = "this call held a redaction mask, which would replace the real value, so it did not run";
+            return Err((
+                message.to_owned(),
+                "use `edit_file` on the text around the masked value".to_owned(),
+            ));
+        }
         if !NAMES.contains(&name) {
             let message = format!("unknown tool `{}`", text::shorten(name, 100));
             return Err((message, format!("the tools are `{}`", NAMES.join("`, `"))));
@@ -94,8 +101,9 @@ impl Call {
                 .find(|it| it.name == name)
                 .map(|it| it.parameters)
                 .unwrap_or_default();
+            let field = mistyped(text, &schema).map(|it| format!("`{it}`: ")).unwrap_or_default();
             (
-                format!("invalid arguments for `{name}`: {cause}"),
+                format!("invalid arguments for `{name}`: {field}{cause}"),
                 format!("send one JSON object that fits {schema}"),
             )
         })
@@ -147,6 +155,21 @@ impl Call {
     pub(crate) fn is_read(&self) -> bool {
         matches!(self, Self::ReadFile { .. } | Self::ListDir { .. } | Self::SearchFiles { .. })
     }
+}
+
+/// The first argument that is not of its schema's type.
+fn mistyped(arguments: &str, schema: &Value) -> Option<String> {
+    let is_mistyped = |(name, value): &(String, Value)| {
+        let property = schema.get("properties").and_then(|it| it.get(name));
+        match property.and_then(|it| it.get("type")?.as_str()) {
+            _ if value.is_null() => false,
+            Some("string") => !value.is_string(),
+            Some("integer") => !value.is_u64(),
+            Some("boolean") => !value.is_boolean(),
+            _ => false,
+        }
+    };
+    serde_json::from_str::<Map<_, _>>(arguments).ok()?.into_iter().find(is_mistyped).map(|it| it.0)
 }
 
 fn here() -> String {

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Draft, Format, at, functions, number, string, without_blanks};
-use crate::{Message, Model, Prompt, Stop, ToolCall, Usage};
+use super::{Draft, Format, at, functions, string, without_blanks};
+use crate::api::Api;
+use crate::{Message, Model, Prompt, Stop, ToolCall};
 
 /// Ollama's own default is too small for an agent's conversation.
 const DEFAULT_CONTEXT_TOKENS: u32 = 16_384;
@@ -11,11 +12,11 @@ const DEFAULT_CONTEXT_TOKENS: u32 = 16_384;
 pub(super) struct Ollama;
 
 impl Format for Ollama {
-    fn path(&self, base: &str) -> String {
-        format!("{}/api/chat", base.trim_end_matches("/v1").trim_end_matches("/api"))
+    fn route(&self, _: &Model) -> (Api, String) {
+        (Api::Ollama, "/api/chat".to_owned())
     }
 
-    fn request(&self, model: &Model, prompt: &Prompt<'_>) -> Value {
+    fn request(&self, model: &Model, prompt: &Prompt<'_>, reasons: bool) -> Value {
         let system = json!({"role": "system", "content": prompt.system});
         let messages: Vec<_> =
             [system].into_iter().chain(prompt.messages.iter().map(message)).collect();
@@ -24,7 +25,7 @@ impl Format for Ollama {
             "model": model.id,
             "stream": true,
             // A model that can think does so unasked, and one that cannot rejects `true`.
-            "think": (!model.reasoning).then_some(false),
+            "think": (reasons || !model.reasoning).then_some(reasons),
             // Otherwise a conversation that outgrows the context silently loses its task.
             "truncate": false,
             "options": without_blanks(json!({"num_ctx": context, "num_predict": model.max_output_tokens})),
@@ -39,16 +40,8 @@ impl Format for Ollama {
             draft.start_call(0, at(call, "/id"), at(call, "/function/name"));
             draft.add_arguments(0, at(call, "/function/arguments"));
         }
-        if at(event, "/done") == true {
-            let [input_tokens, output_tokens] =
-                ["/prompt_eval_count", "/eval_count"].map(|it| number(at(event, it)));
-            draft.reply.usage = Usage { input_tokens, output_tokens };
-            draft.reply.stop = if string(at(event, "/done_reason")) == "length" {
-                Stop::Length
-            } else {
-                Stop::Complete
-            };
-            draft.complete = true;
+        if string(at(event, "/done_reason")) == "length" {
+            draft.reply.stop = Stop::Length;
         }
     }
 }

@@ -3,20 +3,18 @@
 use serde_json::{Value, json};
 
 use super::{Draft, Format, at, functions, number, string, without_blanks};
-use crate::{Message, Model, Prompt, Stop, ToolCall, Usage};
+use crate::api::Api;
+use crate::{Message, Model, Prompt, Stop, ToolCall};
 
 pub(super) struct OpenAi;
 
 impl Format for OpenAi {
-    /// A base such as `/v1beta/openai` or `/api/paas/v4` already holds its version.
-    fn path(&self, base: &str) -> String {
-        let is_version =
-            |name: &str| name.strip_prefix('v').is_some_and(|it| it.starts_with(char::is_numeric));
-        let version = if base.split('/').any(is_version) { "" } else { "/v1" };
-        format!("{base}{version}/chat/completions")
+    fn route(&self, _: &Model) -> (Api, String) {
+        (Api::Chat, "/v1/chat/completions".to_owned())
     }
 
-    fn request(&self, model: &Model, prompt: &Prompt<'_>) -> Value {
+    /// Reasoning is left to the model: servers disagree on how to ask for it.
+    fn request(&self, model: &Model, prompt: &Prompt<'_>, _: bool) -> Value {
         let system = json!({"role": "system", "content": prompt.system});
         let messages: Vec<_> =
             [system].into_iter().chain(prompt.messages.iter().map(message)).collect();
@@ -31,11 +29,6 @@ impl Format for OpenAi {
     }
 
     fn absorb(&self, event: &Value, draft: &mut Draft) {
-        if let Some(usage) = event.get("usage").filter(|usage| usage.is_object()) {
-            let [input_tokens, output_tokens] =
-                ["/prompt_tokens", "/completion_tokens"].map(|it| number(at(usage, it)));
-            draft.reply.usage = Usage { input_tokens, output_tokens };
-        }
         let choice = at(event, "/choices/0");
         draft.add_text(at(choice, "/delta/content"));
         draft.add_text(at(choice, "/delta/refusal"));
@@ -59,7 +52,6 @@ impl Format for OpenAi {
             "content_filter" => Stop::Refusal,
             _ => Stop::Complete,
         };
-        draft.complete = true;
     }
 }
 

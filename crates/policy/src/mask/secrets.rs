@@ -89,7 +89,7 @@ fn is_word(character: char) -> bool {
     character.is_ascii_alphanumeric() || matches!(character, '_' | '-' | '.')
 }
 
-fn is_issued(word: &str) -> bool {
+pub(super) fn is_issued(word: &str) -> bool {
     ISSUED.iter().any(|&(prefix, length)| word.len() >= length && word.starts_with(prefix))
 }
 
