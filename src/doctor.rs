@@ -161,6 +161,13 @@ pub fn inactive(client: Client, health: &Health) -> Option<(String, String)> {
             format!("the guard is inactive: `{}` sets `disableAllHooks`", file.display()),
             "remove that key".to_owned(),
         ),
+        Health::OtherState(file) => (
+            format!(
+                "`{}` runs a hook that keeps its trail and its escalation in another state directory",
+                file.display()
+            ),
+            format!("{init} moves it to this one; or set `SENTINEL_HOME` to that one"),
+        ),
         Health::Untrusted => (
             "the guard is inactive until Codex trusts the hook".to_owned(),
             "start `codex`, type `/hooks` and trust Sentinel's; then `sentinel doctor` confirms it"

@@ -85,8 +85,7 @@ impl Here {
 
     fn check(&self) -> anyhow::Result<()> {
         let policy = self.policy(Extra::None)?;
-        let mut files: Vec<_> = policy.layers().iter().map(|layer| &layer.file).collect();
-        files.dedup();
+        let files: Vec<_> = policy.files().into_iter().map(|layer| &layer.file).collect();
         if files.is_empty() {
             output::line("no policy file applies here, only the built-in floor")?;
         }

@@ -78,7 +78,7 @@ impl Listing {
         if !entries.is_empty() {
             let entries = entries.iter().map(u64::to_string).collect::<Vec<_>>().join(", ");
             self.write(&format!(
-                "asked and not run, so declined or still open: entries {entries}\n"
+                "asked and not run within this listing, so declined or still open: entries {entries}\n"
             ));
         }
     }

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
 use clap::Args;
+use sentinel_guard::install;
 use sentinel_guard::record::{Decision, Entry, Event};
 use sentinel_trail::{Checkpoint, Keyring, Proof, PublicKey, Verification, bundle};
 use serde_json::{Value, json};
@@ -43,6 +44,7 @@ struct Reader<'a> {
     listing: Listing,
     /// Allowed, asked and denied.
     counts: [u64; 3],
+    entries: u64,
     decisions: Vec<Value>,
 }
 
@@ -61,13 +63,17 @@ impl Verify {
             verify: &self,
             listing: Listing::new(false),
             counts: [0; 3],
+            entries: 0,
             decisions: Vec::new(),
         };
-        let (mut verified, mut about) = (Vec::new(), Value::Null);
+        let (mut verified, mut about, mut missing) = (Vec::new(), Value::Null, Vec::new());
         if let Some(path) = &self.bundle {
             let contents =
                 bundle::verify(path, keyring, &kept, |trail, line| reader.take(trail, line))?;
             (verified, about) = (contents.trails, contents.about);
+            about
+                .as_object_mut()
+                .map(|fields| fields.insert("sealed_by".to_owned(), contents.sealed_by.into()));
         } else {
             let places = trails::places()?;
             for trail in places.trails()? {
@@ -75,11 +81,17 @@ impl Verify {
                     trail.verify(&keyring, &kept, |line| reader.take(trail.name(), line))?;
                 verified.push((trail.path().display().to_string(), verification));
             }
+            missing = install::guarded_without_trail(&places);
             if verified.is_empty() {
                 output::note(format_args!("there are no trails in `{}`", places.state.display()));
             }
         }
-        let Reader { listing, counts: [allowed, asked, denied], decisions, .. } = reader;
+        let Reader { listing, counts: [allowed, asked, denied], entries, decisions, .. } = reader;
+        if let Some(agent) = self.agent.as_ref().filter(|_| entries == 0) {
+            output::note(format_args!(
+                "warning: no entry is about `{agent}`; a hook's agent is `claude-code` or `codex`"
+            ));
+        }
         listing.finish()?;
 
         let is_present = |it: &&Checkpoint| {
@@ -87,8 +99,7 @@ impl Verify {
                 found.checkpoint.as_ref().is_some_and(|own| own.origin == it.origin)
             })
         };
-        let missing: Vec<_> =
-            kept.iter().filter(|it| !is_present(it)).map(|it| &it.origin).collect();
+        missing.extend(kept.iter().filter(|it| !is_present(it)).map(|it| it.origin.clone()));
         let sound = missing.is_empty()
             && verified.iter().all(|(_, verification)| verification.flaw.is_none());
         if self.json {
@@ -105,9 +116,7 @@ impl Verify {
                 output::line(format_args!("{name}: {}", describe(verification)))
             })?;
             missing.iter().try_for_each(|origin| {
-                output::line(format_args!(
-                    "{origin}: FAILED: the trail of this checkpoint is gone or was replaced"
-                ))
+                output::line(format_args!("{origin}: FAILED: this trail is gone or was replaced"))
             })?;
             if self.reads_entries() {
                 let who = self.agent.as_deref().unwrap_or("all agents");
@@ -118,7 +127,8 @@ impl Verify {
             let bound = |key, open| about.get(key).and_then(Value::as_str).unwrap_or(open);
             if let Some(created) = about.get("created").and_then(Value::as_str) {
                 output::line(format_args!(
-                    "the bundle was sealed at {created}, for the period from {} until {}",
+                    "the bundle was sealed by key {} at {created}, for the period from {} until {}",
+                    bound("sealed_by", ""),
                     bound("since", "the start"),
                     bound("until", "then")
                 ))?;
@@ -201,6 +211,7 @@ impl Reader<'_> {
         else {
             return;
         };
+        self.entries += 1;
         if let Event::Decision(call) = &entry.record.event {
             let [allowed, asked, denied] = &mut self.counts;
             *match call.decision {

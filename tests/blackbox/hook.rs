@@ -284,3 +284,37 @@ fn a_change_of_settings_that_would_unhook_a_session_is_blocked() {
     machine.sentinel(&["disable", "claude-code"]).run().succeeds();
     changed().succeeds();
 }
+
+#[test]
+fn a_projects_forbids_hold_in_its_worktrees_although_the_file_is_not_committed() {
+    let machine = machine();
+    machine.write("secrets/a", "made-up secret");
+    let commit =
+        "git init -q && git add . && git -c user.name=t -c user.email=t@example.com commit -qm One";
+    machine.unconfined(&format!("{commit} && git worktree add -q .claude/worktrees/inner && git worktree add -q ../beside")).succeeds();
+    assert_eq!(
+        Hooked::init(&machine, "claude-code").read(".claude/worktrees/inner/secrets/a").0,
+        "deny"
+    );
+
+    let codex = Hooked::init(&machine, "codex");
+    for command in ["cat secrets/a", "cat ../project/secrets/a"] {
+        let mut message = codex.message("PreToolUse", "Bash", json!({ "command": command }));
+        message["cwd"] = json!(machine.home.join("beside"));
+        assert_has(&codex.send(&message).stdout, "secrets/**");
+    }
+}
+
+#[test]
+fn a_misspelt_section_of_the_users_policy_denies() {
+    let machine = machine();
+    let hooked = Hooked::init(&machine, "claude-code");
+    for (text, verdict) in [
+        ("models: []\nprofile: development", "pass"),
+        ("polcy: {}", "deny"),
+        ("policy:\nforbid: {}", "deny"),
+    ] {
+        machine.configure(text);
+        assert_eq!(hooked.read("a").0, verdict, "{text}");
+    }
+}

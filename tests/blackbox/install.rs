@@ -184,3 +184,42 @@ fn codex_is_guarded_only_where_init_was_run() {
     machine.sentinel(&["disable", "codex"]).current_dir(other.parent().unwrap()).run().succeeds();
     assert_eq!(settings(&machine, "../.codex/hooks.json"), json!({}));
 }
+
+#[test]
+fn disable_and_doctor_work_from_a_subdirectory() {
+    let machine = machine();
+    let below = machine.write("src/a", "").with_file_name("");
+    Hooked::init(&machine, "claude-code");
+    assert_has(
+        &machine.sentinel(&["doctor"]).current_dir(&below).run().stdout,
+        "registered, and it answers",
+    );
+    machine.sentinel(&["disable", "claude-code"]).current_dir(&below).run().succeeds();
+    assert_eq!(settings(&machine, LOCAL), json!({}));
+}
+
+#[test]
+fn doctor_and_verify_notice_a_moved_state_and_a_deleted_trail() {
+    let machine = machine();
+    Hooked::init(&machine, "claude-code");
+    machine.configure("data_root: ~/data");
+    assert_has(&machine.sentinel(&["doctor"]).run().exits(1).stdout, "another state directory");
+    machine.configure("");
+    machine.unconfined("rm ~/.sentinel/trails/*").succeeds();
+    assert_has(&machine.sentinel(&["audit", "verify"]).run().exits(1).stdout, "this trail is gone");
+}
+
+#[test]
+fn on_a_full_disk_calls_are_blocked_doctor_says_so_and_disable_works() {
+    let machine = machine();
+    let script = r#"mkdir small && mount -t tmpfs -o size=64m none small && cd small && export HOME=$PWD
+        mkdir project && cd project && "$0" init claude-code >/dev/null && ! cat /dev/zero >../filler 2>/dev/null
+        call() { echo '{"hook_event_name":"PreToolUse","tool_name":"Read","tool_input":{"file_path":"a"}}' | ~/.sentinel/hooks/claude-code/sentinel-hook; }
+        for n in $(seq 20); do call || break; done
+        "$0" doctor | grep -c 'FAIL.*hook.*No space'; "$0" disable claude-code >/dev/null; cat .claude/settings.local.json; "$0" audit verify >/dev/null"#;
+    let mut command = machine.command("unshare");
+    command
+        .args(["--map-root-user", "--mount", "sh", "-c", script])
+        .arg(machine.binary("sentinel"));
+    command.run().succeeds().says("blocked").says("No space").prints("1\n{}\n");
+}

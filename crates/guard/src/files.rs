@@ -1,7 +1,7 @@
 //! Reading the files that people write, and replacing them whole.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -44,7 +44,22 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
 pub(crate) fn replace(file: &Path, content: impl AsRef<[u8]>) -> Result<(), GuardError> {
     let file = real(file)?;
     let mode = fs::metadata(&file).map_or(0o644, |metadata| metadata.permissions().mode());
-    sentinel_trail::publish(&file, content.as_ref(), mode).map_err(GuardError::writing(&file))
+    let content = content.as_ref();
+    let shrinks =
+        || fs::metadata(&file).is_ok_and(|metadata| metadata.len() >= content.len() as u64);
+    match sentinel_trail::publish(&file, content, mode) {
+        // `disable` must work on a full disk, where only the file's own blocks can be had.
+        Err(error)
+            if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+                && shrinks() =>
+        {
+            File::options().write(true).open(&file).and_then(|mut it| {
+                it.write_all(content).and_then(|()| it.set_len(content.len() as u64))
+            })
+        }
+        published => published,
+    }
+    .map_err(GuardError::writing(&file))
 }
 
 /// Where a path leads, whether or not its last names exist yet.

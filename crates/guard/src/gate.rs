@@ -183,7 +183,7 @@ impl Gate {
                 .then(|| read_text(&layer.file).ok()?)
                 .flatten(),
         };
-        Some(Event::Policy { files: self.policy.layers().iter().map(file).collect() })
+        Some(Event::Policy { files: self.policy.files().into_iter().map(file).collect() })
     }
 }
 

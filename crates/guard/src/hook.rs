@@ -93,6 +93,9 @@ impl Hook {
             Kind::Settings(file) => return self.watch_settings(file, &project, &recorder),
             Kind::Probe => {
                 policy?;
+                let scratch = self.places.state.join("trails/.probe");
+                crate::files::replace(&scratch, [0; 8192])
+                    .map(|()| _ = std::fs::remove_file(scratch))?;
                 let level = recorder
                     .transact(|standing| (Vec::new(), standing.level(self.client.name())))?;
                 return Ok(Reply::Json(json!({ "level": level }).to_string()));
@@ -174,7 +177,7 @@ impl Hook {
     ) -> Result<Reply, GuardError> {
         let is_harmless = matches!(
             install::health(&self.places, self.client, project),
-            Ok(Health::Active | Health::Absent)
+            Ok(Health::Active | Health::Absent | Health::OtherState(_))
         );
         let decision = if is_harmless { Decision::Allowed } else { Decision::Denied };
         let file = file.as_deref().unwrap_or(Path::new("")).display().to_string();

@@ -54,6 +54,8 @@ pub enum Health {
     /// These settings have `disableAllHooks`.
     SwitchedOff(PathBuf),
     Untrusted,
+    /// These settings run a copy of the hook that keeps its state somewhere else.
+    OtherState(PathBuf),
 }
 
 impl Coverage {
@@ -75,6 +77,22 @@ impl Coverage {
             Self::User => None,
         };
         Settings::read(&client.settings_file(places, directory))
+    }
+
+    /// Every directory whose settings may register the hook, the workspace last. `None` is the user's.
+    fn directories(&self, client: Client, places: &Places) -> Vec<Option<PathBuf>> {
+        let Self::Project(project) = self else { return vec![None] };
+        let noted = self.noted(client, places);
+        let roots = [Some(project.root.clone()), project.main_worktree()].into_iter().flatten();
+        let directories =
+            roots.flat_map(|root| noted.iter().map(move |directory| root.join(directory)));
+        directories.chain([project.workspace.clone()]).map(Some).collect()
+    }
+
+    /// Where `init` has been run, from the project's root.
+    fn noted(&self, client: Client, places: &Places) -> Vec<PathBuf> {
+        let text = self.marker(client, places).and_then(|marker| read_text(&marker));
+        text.ok().flatten().and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
     }
 
     /// A file that exists from `init` until `disable`. Its name survives a move of the project.
@@ -121,7 +139,13 @@ pub fn init(
     }
     let marker = coverage.marker(client, places)?;
     let was_marked = marker.exists();
-    replace(&marker, "")?;
+    let mut noted = coverage.noted(client, places);
+    if let Coverage::Project(Project { root, workspace }) = &coverage {
+        noted.extend(
+            workspace.strip_prefix(root).ok().map(Path::to_owned).filter(|it| !noted.contains(it)),
+        );
+    }
+    replace(&marker, serde_json::to_string(&noted).unwrap_or_default())?;
     let changed_settings = settings.save()?;
     if let (Coverage::Project(project), Client::ClaudeCode) = (&coverage, client) {
         keep_out_of_git(project)?;
@@ -153,24 +177,36 @@ pub fn disable(
     client: Client,
     coverage: &Coverage,
 ) -> Result<Removed, GuardError> {
-    let mut settings = coverage.settings(client, places)?;
+    let files = coverage
+        .directories(client, places)
+        .into_iter()
+        .map(|it| Settings::read(&client.settings_file(places, it.as_deref())));
+    let mut files = files.collect::<Result<Vec<_>, _>>()?;
     // The marker goes first, so that a running client's hook lets the change through.
-    let was_marked = fs::remove_file(coverage.marker(client, places)?).is_ok();
+    let marker = coverage.marker(client, places)?;
+    let parked = client.hook(places).with_file_name("disabling");
+    let was_marked = fs::rename(&marker, &parked).is_ok();
     let is_shared = client == Client::Codex
         && fs::read_dir(markers(client, places)).is_ok_and(|mut it| it.next().is_some());
-    if !is_shared {
+    let mut changed = None;
+    for settings in files.iter_mut().filter(|_| !is_shared) {
         settings.unregister(client);
+        if settings.save().inspect_err(|_| _ = was_marked.then(|| fs::rename(&parked, &marker)))? {
+            changed = Some(settings.path.clone());
+        }
     }
-    let was_registered = settings.save()? || was_marked;
+    let _ = fs::remove_file(parked);
+    let was_registered = changed.is_some() || was_marked;
+    let settings = changed.or(files.pop().map(|settings| settings.path)).unwrap_or_default();
     let record = || {
-        let event = Event::Disable { settings: settings.path.display().to_string() };
+        let event = Event::Disable { settings: settings.display().to_string() };
         Ok(Recorder::open(places, &coverage.trail()?, Identity::of(client.name()))?
             .record(event)?)
     };
     let unrecorded = was_registered.then(record).and_then(Result::err);
     let still_guarded =
         matches!(coverage, Coverage::Project(project) if is_wanted(places, client, project));
-    Ok(Removed { client, settings: settings.path, was_registered, still_guarded, unrecorded })
+    Ok(Removed { client, settings, was_registered, still_guarded, unrecorded })
 }
 
 impl fmt::Display for Removed {
@@ -222,11 +258,22 @@ pub(crate) fn is_wanted(places: &Places, client: Client, project: &Project) -> b
 
 /// Whether the client, started in the project's workspace, would run the hook.
 pub fn health(places: &Places, client: Client, project: &Project) -> Result<Health, GuardError> {
-    if !is_wanted(places, client, project) {
-        return Ok(Health::Absent);
+    let mut project = project.clone();
+    // From a subdirectory, the question is about the directory in which `init` was run.
+    let noted = Coverage::Project(project.clone()).noted(client, places);
+    if let Some(first) =
+        noted.first().filter(|_| noted.iter().all(|it| project.root.join(it) != project.workspace))
+    {
+        project.workspace = project.root.join(first);
     }
-    let user = Coverage::User.settings(client, places)?;
-    let local = Coverage::Project(project.clone()).settings(client, places)?;
+    let read =
+        [Coverage::User, Coverage::Project(project.clone())].map(|it| it.settings(client, places));
+    if !is_wanted(places, client, &project) {
+        let foreign = read.into_iter().flatten().find(|it| it.has_another_hook(client, places));
+        return Ok(foreign.map_or(Health::Absent, |settings| Health::OtherState(settings.path)));
+    }
+    let [user, local] = read;
+    let (user, local) = (user?, local?);
     if !user.is_registered(client, places) && !local.is_registered(client, places) {
         return Ok(Health::Unregistered(local.path));
     }
@@ -240,6 +287,17 @@ pub fn health(places: &Places, client: Client, project: &Project) -> Result<Heal
     let shared = Settings::read(&project.workspace.join(".claude/settings.json"))?;
     let switch = [local, shared, user].into_iter().find(Settings::disables_all_hooks);
     Ok(switch.map_or(Health::Active, |settings| Health::SwitchedOff(settings.path)))
+}
+
+/// The trails that `init` started for projects that are still guarded, and that are gone.
+pub fn guarded_without_trail(places: &Places) -> Vec<String> {
+    let markers = Client::ALL
+        .into_iter()
+        .flat_map(|client| fs::read_dir(markers(client, places)))
+        .flatten()
+        .flatten();
+    let names = markers.filter_map(|marker| marker.file_name().into_string().ok());
+    names.filter(|name| !name.starts_with('.') && !places.trail(name).path().exists()).collect()
 }
 
 /// Brings each installed copy of the hook up to the one that came with this program.

@@ -1,13 +1,13 @@
 //! Where Sentinel keeps its state and finds its configuration.
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, fmt};
 
-use sentinel_policy::document::{Document, Enforcement, Grants, Rules};
-use sentinel_policy::path;
-use sentinel_policy::yaml::or_default;
+use sentinel_policy::document::Document;
+use sentinel_policy::{path, yaml};
 use sentinel_trail::{Keystore, Trail, TrailError};
 use serde::Deserialize;
+use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 
 use crate::files::real;
 use crate::{GuardError, read_yaml};
@@ -25,17 +25,16 @@ pub struct Places {
 }
 
 /// The part of the configuration that matters without the harness, which checks the rest.
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Default)]
 struct Operator {
     data_root: Option<PathBuf>,
-    #[serde(deserialize_with = "or_default")]
-    policy: Rules,
-    #[serde(deserialize_with = "or_default")]
-    enforcement: Enforcement,
-    #[serde(deserialize_with = "or_default")]
-    sandbox: Grants,
+    document: Document,
 }
+
+/// A key of the configuration. One that was meant for the policy must not be passed over.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Key(String);
 
 impl Places {
     /// The places as they stand before the configuration's `data_root` is known.
@@ -55,9 +54,9 @@ impl Places {
     /// Reads the operator's policy from the configuration, and follows its `data_root`.
     pub fn configure(&mut self) -> Result<Document, GuardError> {
         let operator = self.config.as_deref().map(read_yaml).transpose()?;
-        let Operator { data_root, policy, enforcement, sandbox } = operator.unwrap_or_default();
+        let Operator { data_root, document } = operator.unwrap_or_default();
         data_root.map(|data_root| self.relocate(&data_root)).transpose()?;
-        Ok(Document { policy, enforcement, sandbox })
+        Ok(document)
     }
 
     /// Moves the state beneath `data_root`, unless `SENTINEL_HOME` has placed it.
@@ -95,4 +94,48 @@ impl Places {
 
 pub(crate) fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+impl<'de> Deserialize<'de> for Operator {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        source.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Operator {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("keys with values")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(Key(key)) = map.next_key()? {
+            let Document { policy, enforcement, sandbox } = &mut self.document;
+            match key.as_str() {
+                "data_root" => self.data_root = map.next_value()?,
+                "policy" => *policy = map.next_value::<Option<_>>()?.unwrap_or_default(),
+                "enforcement" => *enforcement = map.next_value::<Option<_>>()?.unwrap_or_default(),
+                "sandbox" => *sandbox = map.next_value::<Option<_>>()?.unwrap_or_default(),
+                _ => _ = map.next_value::<IgnoredAny>()?,
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl TryFrom<String> for Key {
+    type Error = String;
+
+    fn try_from(key: String) -> Result<Self, String> {
+        const SECTIONS: &[&str] = &["policy", "enforcement", "sandbox"];
+        // The harness's own keys are in lowercase, and none is named like a part of the policy.
+        let is_misplaced = key.contains(char::is_uppercase)
+            || ["allow", "forbid", "targets", "except", "actions"].contains(&key.as_str());
+        if !SECTIONS.contains(&key.as_str()) && (is_misplaced || yaml::is_near_miss(&key, SECTIONS))
+        {
+            return Err(yaml::unknown("key", &key, SECTIONS));
+        }
+        Ok(Self(key))
+    }
 }

@@ -11,6 +11,8 @@ use sentinel_policy::{Digest, Layer, Locations, Policy, Trust};
 use crate::files::{read_text, real};
 use crate::{GuardError, Places, read_yaml};
 
+const MAX_WORKTREES: usize = 256;
+
 /// The mode bits of a directory such as `/tmp`.
 const SHARED_MODE: u32 = 0o1002;
 
@@ -68,7 +70,21 @@ impl Project {
         Some(own.parent().filter(|it| it.ends_with("worktrees"))?.parent()?.to_owned())
     }
 
-    fn main_worktree(&self) -> Option<PathBuf> {
+    /// The roots of the repository's linked worktrees, as git has noted them.
+    fn linked_worktrees(&self) -> Vec<PathBuf> {
+        let notes = self.git_directory().and_then(|git| fs::read_dir(git.join("worktrees")).ok());
+        let root = |note: fs::DirEntry| {
+            Some(
+                real(&note.path().join(read_text(&note.path().join("gitdir")).ok()??.trim()))
+                    .ok()?
+                    .parent()?
+                    .to_owned(),
+            )
+        };
+        notes.into_iter().flatten().flatten().take(MAX_WORKTREES).filter_map(root).collect()
+    }
+
+    pub(crate) fn main_worktree(&self) -> Option<PathBuf> {
         let common = self.git_directory()?;
         Some(if common.ends_with(".git") { common.parent()? } else { &common }.to_owned())
     }
@@ -97,12 +113,9 @@ impl Project {
         };
         let mut layers = Vec::new();
         if let Some(config) = &places.config {
-            for outer in self.enclosing().filter(|_| !operator.policy.forbid.targets.is_empty()) {
-                let mut forbids = Document::default();
-                forbids.policy.forbid = operator.policy.forbid.clone();
-                layers.push(layer(config.clone(), &outer.root, Trust::Accepted, forbids));
-            }
-            layers.push(layer(config.clone(), &self.root, Trust::Accepted, operator));
+            let operator = layer(config.clone(), &self.root, Trust::Accepted, operator);
+            layers.extend(forbids_at(&operator, || self.enclosing().map(|outer| outer.root)));
+            layers.push(operator);
         }
         let named = match extra {
             Extra::None => None,
@@ -121,10 +134,35 @@ impl Project {
             let trust = Self::trust(places, &place, &document);
             layers.push(layer(file, base, trust, document));
         }
+        // The file is often not committed, and then a worktree has none of its own.
+        let main = self.main_worktree().filter(|main| *main != self.root);
+        if let Some(place) = main
+            .as_ref()
+            .filter(|it| !holds_policy(&self.root) && holds_policy(it))
+            .map(|it| it.join(Policy::FILE_NAME))
+        {
+            let document = read_yaml(&place)?;
+            layers.push(layer(
+                real(&place)?,
+                &self.root,
+                Self::trust(places, &place, &document),
+                document,
+            ));
+        }
         if let Some(file) = named {
             let document = read_yaml(&file)?;
             layers.push(layer(file, &named_base, Trust::Accepted, document));
         }
+        // Another checkout of the same repository holds the same secrets.
+        let worktrees = || {
+            self.linked_worktrees().into_iter().chain(main.clone()).filter(|it| *it != self.root)
+        };
+        let echoes: Vec<_> = layers
+            .iter()
+            .filter(|it| it.base == self.root)
+            .flat_map(|it| forbids_at(it, worktrees))
+            .collect();
+        layers.splice(..0, echoes);
         let locations = Locations {
             home: places.home.clone(),
             project: self.root.clone(),
@@ -133,6 +171,27 @@ impl Project {
         };
         Ok(Policy::new(layers, locations))
     }
+}
+
+/// A layer's forbidden paths again, starting at each of some other directories.
+fn forbids_at<Bases: Iterator<Item = PathBuf>>(
+    layer: &Layer,
+    bases: impl FnOnce() -> Bases,
+) -> Vec<Layer> {
+    let forbid = &layer.document.policy.forbid;
+    if forbid.targets.is_empty() {
+        return Vec::new();
+    }
+    let mut document = Document::default();
+    document.policy.forbid = forbid.clone();
+    bases()
+        .map(|base| Layer {
+            file: layer.file.clone(),
+            base,
+            trust: layer.trust,
+            document: document.clone(),
+        })
+        .collect()
 }
 
 fn is_root(directory: &Path) -> bool {

@@ -69,9 +69,12 @@ impl Policy {
         for layer in layers.iter_mut().filter(|layer| layer.trust == Trust::Unaccepted) {
             withheld.extend(layer.document.withhold_grants().then(|| layer.file.clone()));
         }
-        let documents: Vec<_> = layers.iter().map(|layer| &layer.document).collect();
-        let digest = Digest::of(json!([floor::VERSION, documents]).to_string());
-        Self { layers, withheld, locations, digest }
+        withheld.sort();
+        withheld.dedup();
+        let mut policy = Self { layers, withheld, locations, digest: Digest::of("") };
+        let documents: Vec<_> = policy.files().into_iter().map(|layer| &layer.document).collect();
+        policy.digest = Digest::of(json!([floor::VERSION, documents]).to_string());
+        policy
     }
 
     /// Identifies the rules in force, whatever their files' comments and layout.
@@ -85,6 +88,14 @@ impl Policy {
 
     pub fn layers(&self) -> &[Layer] {
         &self.layers
+    }
+
+    /// One layer for each file: the last, which holds all of it.
+    pub fn files(&self) -> Vec<&Layer> {
+        let is_last = |(index, layer): &(usize, &Layer)| {
+            self.layers.iter().rposition(|it| it.file == layer.file) == Some(*index)
+        };
+        self.layers.iter().enumerate().filter(is_last).map(|(_, layer)| layer).collect()
     }
 
     /// The files whose grants are ignored because nobody has accepted them.

@@ -68,6 +68,11 @@ pub fn unknown(what: &str, word: &str, valid: &[&str]) -> String {
     format!("unknown {what} `{}`\n help: {help}", word.escape_debug())
 }
 
+/// True when `word` is a slip of the finger away from a valid one.
+pub fn is_near_miss(word: &str, valid: &[&str]) -> bool {
+    valid.iter().any(|valid| strsim::osa_distance(&fold(word), &fold(valid)) <= 2)
+}
+
 fn fold(word: &str) -> String {
     word.chars()
         .take(64)

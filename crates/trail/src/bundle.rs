@@ -40,6 +40,8 @@ enum Line {
 pub struct Contents {
     /// What its maker says of it, such as the period that it covers.
     pub about: Value,
+    /// The id of the key that sealed it.
+    pub sealed_by: String,
     pub trails: Vec<(String, Verification)>,
 }
 
@@ -85,7 +87,7 @@ pub fn export(
     output.result.and_then(|()| output.writer.flush()).map(|()| kept).at(Path::new("the bundle"))
 }
 
-/// Checks a bundle that one of `trusted`, or a key linked to one by handovers, has sealed.
+/// Checks a bundle that one of `trusted`, or a key to which one has handed over, has sealed.
 /// `visit` is given each good entry, with its trail. The `kept` checkpoints that belong to its trails must hold.
 pub fn verify(
     path: &Path,
@@ -94,7 +96,7 @@ pub fn verify(
     mut visit: impl FnMut(&str, &[u8]),
 ) -> Result<Contents, TrailError> {
     let mut reader = BufReader::new(File::open(path).at(path)?);
-    let (about, keyring) = check_seal(&mut reader, path, trusted)?;
+    let (about, sealed_by, keyring) = check_seal(&mut reader, path, trusted)?;
     reader.rewind().at(path)?;
     let mut next = || {
         read_bundle_line(&mut reader)
@@ -132,17 +134,17 @@ pub fn verify(
         ));
     }
     match (serde_json::from_slice(&line), next()) {
-        (Ok(Line::Seal { .. }), Err(_)) => Ok(Contents { about, trails }),
+        (Ok(Line::Seal { .. }), Err(_)) => Ok(Contents { about, sealed_by, trails }),
         _ => Err(TrailError::BadBundle("it holds a line that does not belong")),
     }
 }
 
-/// The header's description, and the keys that the seal vouches for.
+/// The header's description, the sealing key's id, and the keys that the seal vouches for.
 fn check_seal(
     reader: &mut impl BufRead,
     path: &Path,
     trusted: Keyring,
-) -> Result<(Value, Keyring), TrailError> {
+) -> Result<(Value, String, Keyring), TrailError> {
     let mut last = read_bundle_line(reader).at(path)?.unwrap_or_default();
     let Ok(Line::Bundle { version: VERSION, about, keys, handovers }) =
         serde_json::from_slice(&last)
@@ -156,12 +158,13 @@ fn check_seal(
     let Ok(Line::Seal { key, sig }) = serde_json::from_slice(&last) else {
         return Err(TrailError::BadBundle("it is cut short, and its seal is missing"));
     };
-    let trusted = trusted.with_relatives(&handovers);
+    // A key that has been replaced may be in other hands, so trust never passes backwards.
+    let trusted = trusted.with_successors(&handovers);
     let key = trusted
         .find(&key)
         .ok_or(TrailError::BadBundle("it was sealed by a key that is not the one given"))?;
     match key.signed_as_text(&sealed_text(hash), &sig) {
-        true => Ok((about, Keyring(keys))),
+        true => Ok((about, key.id().to_owned(), Keyring(keys))),
         false => Err(TrailError::BadBundle("it has been changed since it was sealed")),
     }
 }

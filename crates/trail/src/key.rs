@@ -118,14 +118,12 @@ impl Keyring {
         self.0.iter().find(|key| key.id == id)
     }
 
-    /// Adds every key that genuine handovers link to these, earlier or later.
-    pub(crate) fn with_relatives(mut self, handovers: &[Handover]) -> Self {
-        let genuine: Vec<_> = handovers.iter().filter(|it| it.is_genuine()).collect();
-        let links = || genuine.iter().flat_map(|it| [(&it.from, &it.to), (&it.to, &it.from)]);
-        while let Some((_, relative)) =
-            links().find(|(known, other)| self.0.contains(known) && !self.0.contains(other))
-        {
-            self.0.push(relative.clone());
+    /// Adds each key to which one of these has handed over. `handovers` come oldest first.
+    pub(crate) fn with_successors(mut self, handovers: &[Handover]) -> Self {
+        for handover in handovers {
+            if self.0.contains(&handover.from) && handover.is_genuine() {
+                self.0.push(handover.to.clone());
+            }
         }
         self
     }
@@ -138,7 +136,7 @@ impl Handover {
         Self { from, to, from_sig: old.sign_as_text(&text), to_sig: new.sign_as_text(&text) }
     }
 
-    fn is_genuine(&self) -> bool {
+    pub(crate) fn is_genuine(&self) -> bool {
         let text = Self::text(&self.from, &self.to);
         self.from.signed_as_text(&text, &self.from_sig)
             && self.to.signed_as_text(&text, &self.to_sig)
@@ -174,5 +172,24 @@ impl TryFrom<String> for PublicKey {
 impl From<PublicKey> for String {
     fn from(key: PublicKey) -> Self {
         key.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn trust_passes_only_forwards_and_only_when_both_keys_have_signed() {
+        let [old, new, stranger] = [1, 2, 3].map(|seed| Signer::from_seed(&[seed; 32]));
+        let trusted = |key: &Signer, handover| {
+            Keyring(vec![key.public.clone()]).with_successors(&[handover]).0.len()
+        };
+        assert_eq!(trusted(&old, Handover::new(&old, &new)), 2);
+        assert_eq!(trusted(&new, Handover::new(&old, &new)), 1);
+        assert_eq!(
+            trusted(&old, Handover { from: old.public.clone(), ..Handover::new(&stranger, &new) }),
+            1
+        );
     }
 }

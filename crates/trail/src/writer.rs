@@ -244,5 +244,6 @@ impl<S: Summary> Writer<S> {
 }
 
 fn own_keys(signer: &Signer, lineage: &[Handover]) -> Keyring {
-    Keyring(vec![signer.public().clone()]).with_relatives(lineage)
+    let earlier = lineage.iter().rev().take_while(|it| it.is_genuine()).map(|it| it.from.clone());
+    Keyring([signer.public().clone()].into_iter().chain(earlier).collect())
 }

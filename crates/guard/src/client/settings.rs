@@ -96,6 +96,20 @@ impl Settings {
         })
     }
 
+    /// True when a handler of ours names another copy of the hook than this state's.
+    pub(crate) fn has_another_hook(&self, client: Client, places: &Places) -> bool {
+        let groups = self
+            .fields
+            .get("hooks")
+            .and_then(|hooks| hooks.get("PreToolUse")?.as_array())
+            .into_iter()
+            .flatten();
+        let mut handlers = groups.filter_map(|group| group.get("hooks")?.as_array()).flatten();
+        handlers.any(|handler| {
+            client.owns(handler) && handler.get("command") != client.handler(places).get("command")
+        })
+    }
+
     pub(crate) fn disables_all_hooks(&self) -> bool {
         self.fields.get("disableAllHooks").is_some_and(|value| *value != false)
     }

@@ -17,6 +17,8 @@ mod search;
 mod usage;
 mod wrappers;
 
+use std::borrow::Cow;
+
 pub(super) use self::database::statements;
 use self::options::Options;
 pub(super) use self::output::printf;
@@ -126,7 +128,7 @@ fn unknown(shell: &mut Shell<'_>, call: &Call<'_>) -> Outcome {
     database::check(&mut shell.survey, call);
     network::sources(&mut shell.survey, call);
     own::check_wrapped(&mut shell.survey, call);
-    guess_files(shell, call.arguments);
+    guess_files(shell, &on_this_machine(call));
     // As in `aws s3 sync DIRECTORY …`, where a bare name is a directory after all.
     if let Some(at) =
         call.arguments.iter().take(4).position(|it| has("cp copy sync rsync upload", it))
@@ -141,6 +143,23 @@ fn unknown(shell: &mut Shell<'_>, call: &Call<'_>) -> Outcome {
         }
     }
     Outcome::new(matches!(call.arguments, [only] if has("--version --help", only)))
+}
+
+/// The arguments without the absolute paths that a new container's command is given.
+fn on_this_machine<'a>(call: &Call<'a>) -> Cow<'a, [String]> {
+    if !has("docker podman nerdctl", call.name)
+        || !call.arguments.iter().take(2).any(|it| it == "run")
+    {
+        return Cow::Borrowed(call.arguments);
+    }
+    let pairs = call.arguments.iter().zip(call.arguments.iter().skip(1));
+    let is_inside = |previous: &str, word: &str| {
+        word.starts_with('/') && !has("-v --volume --env-file --device", previous)
+    };
+    pairs
+        .filter(|(previous, word)| !is_inside(previous, word))
+        .map(|(_, word)| word.clone())
+        .collect()
 }
 
 fn guess_files(shell: &mut Shell<'_>, arguments: &[String]) {

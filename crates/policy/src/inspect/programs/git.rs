@@ -6,7 +6,7 @@ use crate::inspect::marks::BENEATH;
 use crate::inspect::removal::Extent;
 use crate::inspect::shell::Shell;
 use crate::inspect::survey::Survey;
-use crate::{Access, FileKind};
+use crate::{Access, FileKind, Reason};
 
 const VALUED: &str = "-m --message -F --file --grep --author --since --until --format -e --exclude \
     --output --depth --branch --source --template";
@@ -18,6 +18,9 @@ const READING: &str = "status log diff show blame annotate grep ls-files ls-tree
 /// These show or store the content of the paths that they are given.
 const OPENING: &str =
     "add stage diff show blame annotate grep cat-file hash-object archive apply am";
+
+/// Settings whose value is a command.
+const COMMAND_KEYS: &str = "core.pager core.editor core.sshCommand core.fsmonitor diff.external";
 
 pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
     if call.name != "git" {
@@ -34,10 +37,7 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
             if key.strip_prefix("alias.") == Some(subcommand) {
                 let command = value.strip_prefix('!').map_or(format!("git {value}"), str::to_owned);
                 shell.spawn(&format!("{command} \"$@\""), arguments, None);
-            } else if has(
-                "core.pager core.editor core.sshCommand core.fsmonitor diff.external",
-                key,
-            ) {
+            } else if has(COMMAND_KEYS, key) {
                 shell.spawn(value, &[], None);
             }
         }
@@ -61,6 +61,17 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
             ("submodule", ["foreach", ..]) | ("bisect", ["run", ..]) => {
                 let (_, command) = Options::leading(arguments.get(1..).unwrap_or_default(), &[]);
                 shell.spawn(&command.join(" "), &[], None);
+            }
+            ("config", [.., key, _])
+                if has(COMMAND_KEYS, key) || key.eq_ignore_ascii_case("core.hooksPath") =>
+            {
+                let message = format!("`{key}` decides what git runs from now on");
+                shell.survey.concern(
+                    Reason::BroadReach,
+                    "built-in floor `**/.git/config`",
+                    &message,
+                    "a person can approve it",
+                );
             }
             ("apply" | "am", _) => shell.survey.patch(call.input.unwrap_or_default()),
             ("ls-files", [])
@@ -174,7 +185,11 @@ fn paths(survey: &mut Survey<'_>, subcommand: &str, options: &Options<'_>) {
                 // git stores a symlink itself, and not what it leads to.
                 None if survey.kind(operand) == Some(FileKind::Symlink)
                     && !options.has("--no-index") => {}
-                None if has("add stage", subcommand) => _ = survey.file(operand, Access::Read),
+                None if has("add stage", subcommand)
+                    || survey.kind(operand) == Some(FileKind::Directory) =>
+                {
+                    _ = survey.file(operand, Access::Read)
+                }
                 None => survey.guess(operand),
             }
         }

@@ -17,6 +17,10 @@ const CURL_WRITES: &str = "-o --output -D --dump-header -c --cookie-jar --trace 
 const CURL_HOSTS: &str = "--url -x --proxy --socks5 --socks5-hostname --preproxy";
 const CURL_DETOURS: &str = "--resolve --connect-to";
 
+/// Ports and hosts where `DELETE` drops an index, a database or a repository.
+const DATA_STORES: &str =
+    ":9200/ :5984/ :6333/ :8983/ :7700/ //api.github.com/repos/ .googleapis.com/";
+
 const WGET_TEXT: &str = "-t --tries -T --timeout -U --user-agent --header --post-data --body-data \
     --method --user --password -w --wait -l --level -A -R -e -P --directory-prefix";
 const WGET_READS: &str = "-i --input-file --post-file --body-file";
@@ -96,6 +100,12 @@ fn curl(survey: &mut Survey<'_>, arguments: &[String]) {
     if !options.has("--unix-socket") {
         let urls = options.operands.iter().copied().chain(options.values(CURL_HOSTS));
         urls.for_each(|url| survey.contact(url, 80));
+    }
+    let holds_data = |url: &&str| DATA_STORES.split(' ').any(|store| url.contains(store));
+    if options.values("-X --request").any(|it| it.eq_ignore_ascii_case("DELETE"))
+        && options.operands.iter().any(holds_data)
+    {
+        survey.destructive("the request deletes stored data");
     }
     if options.has(CURL_DETOURS) || options.has("-K --config") {
         survey.contact("", 80);
