@@ -53,3 +53,25 @@ need_clients() {
   PEER_CODEX=$(find "$prefix" -type f -name codex -size +1M -print -quit)
   export PEER_CLAUDE PEER_CODEX
 }
+
+# Installs the providers' official SDKs, and names their folder and a Node that can run them.
+need_sdks() {
+  local sdks=(@anthropic-ai/sdk@1.25.0 @google/genai@2.32.0 ollama@0.6.4 openai@6.49.0)
+  need npm:npm
+  PEER_SDKS=$tools/sdks
+  PEER_NODE=$(command -v node)
+  if [ "$(cat "$PEER_SDKS/installed" 2>/dev/null)" != "${sdks[*]}" ]; then
+    npm install --silent --ignore-scripts --prefix "$PEER_SDKS" "${sdks[@]}"
+    echo "${sdks[*]}" >"$PEER_SDKS/installed"
+  fi
+  export PEER_SDKS PEER_NODE
+}
+
+# Installs LiteLLM apart from the other Python tools, and names its program.
+need_litellm() {
+  export PEER_LITELLM=${PEER_LITELLM:-$tools/litellm/bin/litellm}
+  [ ! -x "$PEER_LITELLM" ] || return 0
+  need_python pip
+  python3 -m venv "$tools/litellm"
+  "$tools/litellm/bin/pip" install --quiet --disable-pip-version-check 'litellm[proxy]==1.108.22'
+}

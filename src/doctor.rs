@@ -9,48 +9,35 @@ use sentinel_guard::hook::PROBE_EVENT;
 use sentinel_guard::install::{self, Health};
 use sentinel_guard::{Client, Extra, Level, Places, Project};
 use sentinel_harness::Settings;
+use sentinel_host::doctor::{self, Check, ModelChecks, Status};
 use sentinel_policy::text;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 
-use crate::{output, trails};
+use crate::output;
 
 #[derive(Args)]
 pub struct Doctor {
+    /// Skip the call to the model
+    #[arg(long)]
+    no_probe: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-#[derive(Serialize)]
-struct Check {
-    name: String,
-    status: Status,
-    /// For anything but `Ok`, this ends with the fix.
-    detail: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Status {
-    Ok,
-    /// Not in use, or working in a way that a person should know of.
-    Note,
-    Fail,
-}
-
 impl Doctor {
+    pub fn without_probe() -> Self {
+        Self { no_probe: true, json: false }
+    }
+
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let (places, project) = (trails::places()?, Project::containing(Path::new("."))?);
-        let mut checks = vec![
-            Check::of("configuration", configuration()),
-            Check::of("policy", policy(&places, &project)),
-        ];
-        checks.extend(
-            Client::ALL.map(|client| {
-                Check::of(&format!("{client} hook"), hook(&places, client, &project))
-            }),
-        );
+        let mut checks = match Settings::load() {
+            Ok(settings) => self.checks(&settings)?,
+            // Every other check depends on it.
+            Err(error) => vec![Check::of("configuration", Err(error))],
+        };
+        checks.sort_by_key(|check| check.status == Status::Fail);
         if self.json {
             output::json(&checks)?;
         }
@@ -65,23 +52,29 @@ impl Doctor {
             ExitCode::SUCCESS
         })
     }
-}
 
-impl Check {
-    fn of(name: &str, result: anyhow::Result<(Status, String)>) -> Self {
-        let (status, detail) = result.unwrap_or_else(|error| (Status::Fail, error.to_string()));
-        Self { name: name.to_owned(), status, detail }
+    fn checks(&self, settings: &Settings) -> anyhow::Result<Vec<Check>> {
+        let (places, project) = (&settings.places, Project::containing(Path::new("."))?);
+        let file = places.config.as_ref().map(|file| file.display().to_string());
+        let file = file.unwrap_or("there is none, and none is needed".to_owned());
+        let mut checks = vec![
+            Check::of("configuration", anyhow::Ok((Status::Ok, file))),
+            doctor::state(settings),
+            Check::of("policy", policy(places, &project)),
+        ];
+        checks
+            .extend(Client::ALL.map(|client| {
+                Check::of(&format!("{client} hook"), hook(places, client, &project))
+            }));
+        let is_hooked =
+            |client| !matches!(install::health(places, client, &project), Ok(Health::Absent));
+        let is_required = !Client::ALL.into_iter().any(is_hooked);
+        checks.extend(doctor::sandbox(settings));
+        checks
+            .extend(doctor::models(settings, ModelChecks { probes: !self.no_probe, is_required }));
+        checks.extend(doctor::services());
+        Ok(checks)
     }
-}
-
-fn configuration() -> anyhow::Result<(Status, String)> {
-    let config = Settings::load()?.places.config;
-    Ok((
-        Status::Ok,
-        config.map_or("there is none, and none is needed".to_owned(), |file| {
-            file.display().to_string()
-        }),
-    ))
 }
 
 fn policy(places: &Places, project: &Project) -> anyhow::Result<(Status, String)> {

@@ -4,15 +4,19 @@
 
 mod approvals;
 mod audit;
+mod config;
 mod doctor;
 mod exec;
 mod guard;
+mod muzzle;
 mod output;
 mod policy;
 mod report;
 mod run;
 mod runs;
 mod scope;
+mod setup;
+mod status;
 mod terminal;
 mod trails;
 
@@ -71,6 +75,21 @@ enum Command {
     Policy(policy::PolicyCommand),
     /// Say where an agent's recent calls differ from its past
     Report(report::ReportCommand),
+    /// Choose a model, store its key and check that it answers
+    Setup(setup::Setup),
+    /// Manage model aliases
+    #[command(subcommand)]
+    Model(config::ModelCommand),
+    /// Read and change sentinel.yaml
+    #[command(subcommand)]
+    Config(config::ConfigCommand),
+    /// Serve models to other programs, or try inspection on a text
+    #[command(subcommand)]
+    Muzzle(muzzle::MuzzleCommand),
+    /// Show where tokens and money went
+    Usage(status::Usage),
+    /// Summarise the configuration and today's use
+    Status(status::Status),
     /// Check that everything is set up and working
     Doctor(doctor::Doctor),
 }
@@ -94,6 +113,12 @@ fn main() -> ExitCode {
         Some(Command::Release(command)) => command.run(),
         Some(Command::Policy(command)) => command.run(),
         Some(Command::Report(command)) => command.run(),
+        Some(Command::Setup(command)) => command.run(),
+        Some(Command::Model(command)) => command.run(),
+        Some(Command::Config(command)) => command.run(),
+        Some(Command::Muzzle(command)) => command.run(),
+        Some(Command::Usage(command)) => command.run(),
+        Some(Command::Status(command)) => command.run(),
         Some(Command::Doctor(command)) => command.run(),
         None if cli.report => cli.options.run(),
         None if cli.verify_audit => {

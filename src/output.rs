@@ -5,6 +5,8 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use sentinel_harness::Interrupter;
 use sentinel_policy::text;
 use serde::Serialize;
 
@@ -53,6 +55,23 @@ pub fn confirm(question: &str) -> io::Result<bool> {
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+/// Asks on a terminal. `None` at the end of input, or once the run is interrupted.
+pub fn read_line(prompt: &str) -> Option<String> {
+    let _ = io::stderr().write_all(prompt.as_bytes());
+    let (input, glance) = (io::stdin(), Timespec { tv_sec: 0, tv_nsec: 100_000_000 });
+    while matches!(
+        poll(&mut [PollFd::new(&input, PollFlags::IN)], Some(&glance)),
+        Ok(0) | Err(rustix::io::Errno::INTR)
+    ) {
+        if Interrupter::has_interrupted() {
+            return None;
+        }
+    }
+    let mut line = String::new();
+    input.read_line(&mut line).ok().filter(|count| *count > 0)?;
+    Some(line.trim().to_owned())
 }
 
 pub fn local_time(time: Timestamp) -> String {

@@ -86,7 +86,9 @@ impl Resume {
 }
 
 impl Common {
-    fn report(&self, Run { id, state, .. }: &Run, terminal: &Terminal) -> anyhow::Result<ExitCode> {
+    fn report(&self, run: &Run, terminal: &Terminal) -> anyhow::Result<ExitCode> {
+        terminal.pass_signal_on(run);
+        let Run { id, state, .. } = run;
         if let Some(pending) = state.pending_approval() {
             let approval = &pending.id;
             output::note(format_args!(

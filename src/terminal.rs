@@ -2,11 +2,14 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
 use rustix::termios::{self, QueueSelector};
-use sentinel_harness::{Answer, Event, Frontend, PendingApproval, Run, Settings};
+use sentinel_harness::{
+    Answer, Event, Frontend, Interrupter, PendingApproval, Run, Settings, Status,
+};
 use sentinel_policy::text;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -14,7 +17,10 @@ use signal_hook::low_level;
 
 use crate::{approvals, output, runs};
 
+const CLOSING_TIME: Duration = Duration::from_secs(10);
+
 pub struct Terminal {
+    signal: Arc<OnceLock<i32>>,
     state: PathBuf,
     attended: bool,
     /// A reply is known to be the answer only once it has ended. So that a pipe gets the answer
@@ -27,6 +33,7 @@ pub struct Terminal {
 impl Terminal {
     pub fn new(settings: &Settings, json: bool) -> Self {
         Self {
+            signal: Arc::default(),
             state: settings.places.state.clone(),
             attended: io::stdin().is_terminal() && io::stderr().is_terminal(),
             streams_to_stdout: !json && io::stdout().is_terminal(),
@@ -53,28 +60,33 @@ impl Terminal {
         }
     }
 
-    /// `None` at the end of input.
-    fn read_line(&self, prompt: &str) -> Option<String> {
-        let _ = io::stderr().write_all(prompt.as_bytes());
-        let mut line = String::new();
-        io::stdin().read_line(&mut line).ok().filter(|count| *count > 0)?;
-        Some(line.trim().to_owned())
-    }
-
-    /// On Ctrl-C, marks the run as cancelled and dies of the signal. The sandbox dies with us.
+    /// On Ctrl-C, has the run closed and marked as cancelled. If that takes too long, marks it
+    /// from here and dies, and the sandbox dies with us.
     fn cancel_on_signal(&self, run: &str) -> io::Result<()> {
         let (mut signals, state, run) =
             (Signals::new([SIGINT, SIGTERM])?, self.state.clone(), run.to_owned());
+        let (interrupter, caught) = (Interrupter::of_this_thread(), self.signal.clone());
         let watch = move || {
             let Some(signal) = signals.forever().next() else { return };
-            if Run::cancel(&state, &run).is_ok() {
-                output::note(format_args!(
-                    "\nrun {run} was cancelled; `sentinel resume {run}` carries it on"
-                ));
-            }
+            let _ = caught.set(signal);
+            interrupter.interrupt();
+            thread::sleep(CLOSING_TIME);
+            let _ = Run::cancel(&state, &run);
             let _ = low_level::emulate_default_handler(signal);
         };
         thread::Builder::new().spawn(watch).map(drop)
+    }
+
+    /// Dies of the signal that interrupted the run, if one did, so that a calling shell stops too.
+    pub fn pass_signal_on(&self, run: &Run) {
+        let Some(signal) = self.signal.get() else { return };
+        if run.state.status == Status::Cancelled {
+            output::note(format_args!(
+                "\nrun {0} was cancelled; `sentinel resume {0}` carries it on",
+                run.id
+            ));
+        }
+        let _ = low_level::emulate_default_handler(*signal);
     }
 }
 
@@ -124,7 +136,7 @@ impl Frontend for Terminal {
         let _ = termios::tcflush(io::stdin(), QueueSelector::IFlush);
         output::note(format_args!("{}:\n{}", pending.finding.message, approvals::preview(pending)));
         loop {
-            let line = self.read_line("Approve? [y]es, [n]o, or `n` and a note: ")?;
+            let line = output::read_line("Approve? [y]es, [n]o, or `n` and a note: ")?;
             let (word, note) = line
                 .split_once(' ')
                 .map_or((line.as_str(), None), |(word, note)| (word, Some(note.trim())));
@@ -141,6 +153,6 @@ impl Frontend for Terminal {
             return None;
         }
         output::note(format_args!("The agent asks: {question}"));
-        self.read_line("Answer: ")
+        output::read_line("Answer: ")
     }
 }

@@ -150,7 +150,7 @@ fn a_newer_sentinel_refreshes_the_hook_and_an_older_one_does_not() {
 #[test]
 fn doctor_finds_each_way_in_which_the_guard_can_be_off() {
     let machine = machine();
-    assert_has(&machine.sentinel(&["doctor"]).run().succeeds().stdout, "sentinel init claude-code");
+    assert_has(&machine.sentinel(&["doctor"]).run().stdout, "sentinel init claude-code");
     for (damage, complaint) in [
         ("echo {} >.claude/settings.local.json", "lacks its handlers"),
         ("echo '{\"disableAllHooks\": true}' >.claude/settings.json", "disableAllHooks"),

@@ -16,7 +16,7 @@ pub fn read_yaml<T: DeserializeOwned + Default>(file: &Path) -> Result<T, GuardE
 }
 
 /// The text without any byte-order mark, or nothing if there is no such file.
-pub(crate) fn read_text(file: &Path) -> Result<Option<String>, GuardError> {
+pub fn read_text(file: &Path) -> Result<Option<String>, GuardError> {
     let text = read(file).and_then(|bytes| match bytes.len() as u64 {
         ..=yaml::MAX_BYTES => String::from_utf8(bytes).map_err(io::Error::other),
         _ => Err(io::Error::other("it is larger than 1 MiB")),
@@ -41,7 +41,7 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// Replaces a file in one step, keeping its mode and any symlink that leads to it.
-pub(crate) fn replace(file: &Path, content: impl AsRef<[u8]>) -> Result<(), GuardError> {
+pub fn replace(file: &Path, content: impl AsRef<[u8]>) -> Result<(), GuardError> {
     let file = real(file)?;
     let mode = fs::metadata(&file).map_or(0o644, |metadata| metadata.permissions().mode());
     let content = content.as_ref();

@@ -23,7 +23,7 @@ mod starter;
 pub use client::Client;
 pub use error::GuardError;
 pub use facts::DiskFacts;
-pub use files::read_yaml;
+pub use files::{read_text, read_yaml, replace};
 pub use gate::{Admission, Approval, Clearance, Gate, Permit};
 pub use places::Places;
 pub use project::{Extra, Project};

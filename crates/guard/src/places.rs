@@ -69,7 +69,7 @@ impl Places {
     }
 
     /// Where a configuration is written when there is none yet.
-    pub(crate) fn default_config(&self) -> PathBuf {
+    pub fn default_config(&self) -> PathBuf {
         self.home.join(".sentinel").join(CONFIG_NAME)
     }
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use sentinel_guard::{Places, read_yaml};
+use sentinel_guard::{GuardError, Places, read_yaml};
 use sentinel_muzzle::{Dialect, Overrides, Price, Provider};
 use sentinel_policy::document::{Document, Enforcement, Grants, Rules};
 use sentinel_policy::yaml::{self, or_default};
@@ -143,9 +143,18 @@ enum Routing {
 
 impl Settings {
     pub fn load() -> Result<Self, HarnessError> {
-        let mut places = Places::discover()?;
-        let config: Config =
-            places.config.as_deref().map(read_yaml).transpose()?.unwrap_or_default();
+        let places = Places::discover()?;
+        let config = places.config.as_deref().map(read_yaml).transpose()?.unwrap_or_default();
+        Self::new(places, config)
+    }
+
+    /// The settings that `text` would give if it were saved as the configuration, `file`.
+    pub fn of_text(file: &Path, text: &str) -> Result<Self, HarnessError> {
+        let config = yaml::parse(file, text.as_bytes()).map_err(GuardError::from)?;
+        Self::new(Places { config: Some(file.to_owned()), ..Places::discover()? }, config)
+    }
+
+    fn new(mut places: Places, config: Config) -> Result<Self, HarnessError> {
         if let Some(data_root) = &config.data_root {
             places.relocate(data_root)?;
         }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use sentinel_muzzle::{Provider, Reply};
+use sentinel_policy::mask::Masker;
 use sentinel_policy::{Digest, Finding};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -155,6 +156,21 @@ impl Event {
             | Self::BudgetExtended { .. }
             | Self::ApprovalAnswered { .. } => None,
         }
+    }
+}
+
+impl Task {
+    /// As it is stored. Of a secret variable only the name stays, and `resume` reads it from its
+    /// own environment.
+    pub(crate) fn without_secrets(&self) -> Self {
+        let mut task = self.clone();
+        for grant in &mut task.scope.grants.env {
+            let name = grant.split('=').next().unwrap_or_default();
+            if Masker::is_secret_name(name) || Masker::default().text(grant) != *grant {
+                grant.truncate(name.len());
+            }
+        }
+        task
     }
 }
 

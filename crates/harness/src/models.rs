@@ -8,7 +8,7 @@ use sentinel_muzzle::{Key, Model, Provider, Rules, ollama};
 use sentinel_policy::mask::Masker;
 use sentinel_policy::{Digest, Endpoint, text};
 
-use crate::config::{Alias, Config, Url};
+use crate::config::{Alias, Config};
 use crate::{HarnessError, Settings};
 
 pub const PREFERRED_LOCAL_MODEL: &str = "qwen2.5:7b";
@@ -111,19 +111,8 @@ pub fn list(Settings { config, .. }: &Settings) -> Vec<Listed> {
     config.models.iter().map(listed).collect()
 }
 
-/// A model that is not in the configuration yet. It has no key.
-pub fn candidate(
-    settings: &Settings,
-    provider: Provider,
-    id: &str,
-    endpoint: Option<&str>,
-) -> Result<Model, HarnessError> {
-    let endpoint = endpoint.map(|it| Url::try_from(it.to_owned())).transpose();
-    let alias = Alias {
-        endpoint: endpoint.map_err(sentinel_muzzle::MuzzleError::from)?,
-        ..unlisted(provider, id)
-    };
-    Ok(keyless(&settings.config, &alias))
+pub fn without_key(settings: &Settings, alias: &str) -> Result<Model, HarnessError> {
+    Ok(keyless(&settings.config, find(&settings.config, alias)?))
 }
 
 /// The key in the variable of the provider's own SDK, if it may go to `endpoint`. A provider's key
@@ -132,8 +121,12 @@ pub fn usual_key(provider: Provider, endpoint: &str) -> Option<String> {
     let hosted = Hosted::of(provider)?;
     let is_its_own = is_official(provider, endpoint)
         || host(endpoint) == host(&hosted.usual_endpoint())
-        || host(endpoint).is_some_and(|it| it.is_localhost());
+        || is_local(endpoint);
     variable(hosted.key).filter(|_| is_its_own)
+}
+
+pub fn is_local(endpoint: &str) -> bool {
+    host(endpoint).is_some_and(|it| it.is_localhost())
 }
 
 /// Whether `endpoint` is the provider's own service, which always wants a key.
@@ -182,11 +175,12 @@ pub(crate) fn served(settings: &Settings) -> Result<Vec<Model>, HarnessError> {
 /// The rules for a model's traffic, or without one the general rules.
 pub fn rules(settings: &Settings, alias: Option<&str>) -> Result<Rules, HarnessError> {
     let config = &settings.config;
-    let find = |name: &str| {
-        let found = config.models.iter().find(|it| it.name == name);
-        found.ok_or_else(|| HarnessError::NoAlias(name.to_owned()))
-    };
-    Ok(rules_of(config, alias.map(find).transpose()?))
+    Ok(rules_of(config, alias.map(|name| find(config, name)).transpose()?))
+}
+
+fn find<'a>(config: &'a Config, name: &str) -> Result<&'a Alias, HarnessError> {
+    let found = config.models.iter().find(|alias| alias.name == name);
+    found.ok_or_else(|| HarnessError::NoAlias(name.to_owned()))
 }
 
 fn rules_of(config: &Config, alias: Option<&Alias>) -> Rules {
@@ -299,7 +293,7 @@ fn key(settings: &Settings, alias: &Alias, endpoint: &str) -> Result<Option<Stri
     Ok(stored.or(general).or_else(|| usual_key(alias.provider, endpoint)))
 }
 
-fn stored_key(settings: &Settings, alias: &str) -> Option<String> {
+pub fn stored_key(settings: &Settings, alias: &str) -> Option<String> {
     fs::read_to_string(key_file(settings, alias)).ok().map(|key| key.trim().to_owned())
 }
 

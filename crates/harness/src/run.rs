@@ -18,7 +18,7 @@ use crate::confined::{Confined, Purpose, Scope, new_id};
 use crate::event::{Event, PendingApproval, Status, Task};
 use crate::state::Step;
 use crate::store::RunLock;
-use crate::{Answer, HarnessError, Settings, State, Store, gateway, models, tools};
+use crate::{Answer, HarnessError, Interrupter, Settings, State, Store, gateway, models, tools};
 
 /// The trail that all runs share.
 pub(crate) const TRAIL: &str = "harness";
@@ -77,7 +77,7 @@ impl Run {
             settings,
             &task,
             choice,
-            Event::RunStarted(task.clone()),
+            Event::RunStarted(task.without_secrets()),
             Resumption::default(),
             frontend,
         );
@@ -161,7 +161,15 @@ impl Run {
             Event::FsSandbox(json!(confined.sandbox.confinement())),
             Event::SecurityAttestation(attestation),
         ];
-        let warnings = confined.warnings.iter().map(|text| Event::Warning { text: text.clone() });
+        let unset = task
+            .scope
+            .grants
+            .env
+            .iter()
+            .filter(|it| !it.contains('=') && std::env::var_os(it).is_none());
+        let unset = unset.map(|name| format!("`{name}` is not set, so programs do not get it"));
+        let warnings =
+            confined.warnings.iter().cloned().chain(unset).map(|text| Event::Warning { text });
         let extended =
             given.extends_budget.then(|| Event::BudgetExtended { by: Recorder::user().to_owned() });
         opening
@@ -185,7 +193,9 @@ impl Run {
 
         let closed = confined.close(&self.id);
         closed.warning.into_iter().for_each(|text| self.note(Event::Warning { text }, frontend));
-        if let Err(error) = driven {
+        if Interrupter::has_interrupted() && self.state.status != Status::Done {
+            self.note(Event::RunCancelled, frontend);
+        } else if let Err(error) = driven {
             self.note(Event::RunFailed { reason: error.to_string() }, frontend);
         }
         let stored = self.store_events();
@@ -211,7 +221,7 @@ impl Run {
         Ok(())
     }
 
-    /// Marks a run as cancelled. For the process that drives it, just before that process ends.
+    /// Marks a run as cancelled. For a process that must end before it could close the run.
     pub fn cancel(state: &Path, id: &str) -> Result<(), HarnessError> {
         Store::open(state)?.append(id, &[Event::RunCancelled])
     }

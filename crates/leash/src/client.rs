@@ -4,10 +4,11 @@ use std::cell::Cell;
 use std::fmt;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
 use rustix::net::RecvFlags;
 use sentinel_policy::Endpoint;
 use ureq::config::Config;
@@ -26,6 +27,10 @@ const FETCH_TIME: Duration = Duration::from_secs(60);
 const FETCH_SILENCE: Duration = Duration::from_secs(20);
 const MAX_PAGE_BYTES: u64 = 4 << 20;
 const IDLE_CONNECTIONS: usize = 64;
+/// How often a wait for a server looks at [`is_stopped`].
+pub const GLANCE: Duration = Duration::from_millis(100);
+
+static STOPPED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     /// The HTTP client has no way to change a timeout in the middle of a body.
@@ -51,6 +56,15 @@ pub fn agent(connector: Connector, silence: Duration) -> Agent {
             Err(refused) => Err(io::Error::other(refused)),
         }
     })
+}
+
+/// Ends every wait for a server, now and later. For a process that is about to exit.
+pub fn stop() {
+    STOPPED.store(true, Ordering::SeqCst);
+}
+
+pub fn is_stopped() -> bool {
+    STOPPED.load(Ordering::SeqCst)
 }
 
 /// Runs `read`, in which this thread's clients give up on a server that is silent for `silence`.
@@ -129,13 +143,13 @@ impl transport::Connector for Source {
         _: Option<()>,
     ) -> Result<Option<Connection>, Error> {
         let stream = (self.connect)(details.uri)?;
-        stream.set_read_timeout(Some(self.silence))?;
+        stream.set_read_timeout(Some(GLANCE))?;
         stream.set_write_timeout(Some(self.silence))?;
         let buffers = LazyBuffers::new(
             details.config.input_buffer_size(),
             details.config.output_buffer_size(),
         );
-        Ok(Some(Connection { stream, buffers }))
+        Ok(Some(Connection { stream, buffers, silence: self.silence }))
     }
 }
 
@@ -143,6 +157,7 @@ impl transport::Connector for Source {
 struct Connection {
     stream: TcpStream,
     buffers: LazyBuffers,
+    silence: Duration,
 }
 
 impl Transport for Connection {
@@ -158,16 +173,18 @@ impl Transport for Connection {
         if timeout.after.is_zero() {
             return Err(Error::Timeout(timeout.reason));
         }
-        if let Some(patience) = PATIENCE.get().and_then(|it| it.try_into().ok()) {
-            let mut readable = [PollFd::new(&self.stream, PollFlags::IN)];
-            if rustix::io::retry_on_intr(|| poll(&mut readable, Some(&patience))) == Ok(0) {
-                return Err(name_silence(ErrorKind::WouldBlock.into()));
+        let (started, silence) = (Instant::now(), PATIENCE.get().unwrap_or(self.silence));
+        let count = loop {
+            match rustix::io::read(&self.stream, self.buffers.input_append_buf()) {
+                Err(Errno::AGAIN | Errno::INTR) if started.elapsed() < silence && !is_stopped() => {
+                }
+                read => {
+                    break read.map_err(|errno| {
+                        name_silence(if errno == Errno::INTR { Errno::AGAIN } else { errno }.into())
+                    })?;
+                }
             }
-        }
-        let count = rustix::io::retry_on_intr(|| {
-            rustix::io::read(&self.stream, self.buffers.input_append_buf())
-        });
-        let count = count.map_err(|errno| name_silence(errno.into()))?;
+        };
         self.buffers.input_appended(count);
         Ok(count > 0)
     }
@@ -175,7 +192,7 @@ impl Transport for Connection {
     fn is_open(&mut self) -> bool {
         let peeked =
             rustix::net::recv(&self.stream, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
-        peeked == Err(rustix::io::Errno::AGAIN)
+        peeked == Err(Errno::AGAIN)
     }
 }
 

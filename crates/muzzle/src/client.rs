@@ -1,8 +1,9 @@
 //! Sends the loop's prompt to a model, and tries again, or tries another, where that can help.
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use sentinel_leash::client::{GLANCE, is_stopped};
 use serde_json::Value;
 
 use crate::format::{self, Draft, Format};
@@ -75,8 +76,12 @@ impl Muzzle {
     ) -> Result<Reply, MuzzleError> {
         let mut attempt = 0;
         loop {
+            if is_stopped() {
+                return Err(MuzzleError::Interrupted("Sentinel is stopping".to_owned()));
+            }
             let cause = match self.current.attempt(&self.gateway, prompt, &mut report) {
                 Ok(reply) => return Ok(reply),
+                Err(cause) if is_stopped() => return Err(cause),
                 Err(cause) => cause,
             };
             // Only Ollama says in advance whether a model can reason.
@@ -92,7 +97,7 @@ impl Muzzle {
                 if self.fallbacks.is_empty() { ATTEMPTS } else { ATTEMPTS_BEFORE_FALLBACK };
             if cause.is_transient() && attempt < attempts && wait <= MAX_WAIT {
                 report(Progress::Retrying { cause: &cause, wait });
-                thread::sleep(wait);
+                pause(wait);
                 continue;
             }
             let Some(next) = self.fallbacks.pop_if(|_| cause.is_upstreams()) else {
@@ -162,5 +167,12 @@ impl Receiver for Collector<'_> {
 
     fn whole(&mut self, _: Value) -> Result<(), MuzzleError> {
         Err(MuzzleError::Malformed("it is not a stream".to_owned()))
+    }
+}
+
+fn pause(wait: Duration) {
+    let started = Instant::now();
+    while started.elapsed() < wait && !is_stopped() {
+        thread::sleep(GLANCE.min(wait));
     }
 }

@@ -210,8 +210,9 @@ impl Shared {
                 .iter()
                 .filter(|it| it.model.provider == Provider::Ollama && api != Api::Gemini)
         };
-        let named =
-            native().chain(ollama()).find(|it| it.model.name == model || it.model.id == model);
+        let named = native()
+            .chain(ollama())
+            .find(|it| !model.is_empty() && (it.model.name == model || it.model.id == model));
         named.or_else(|| native().chain(ollama()).next()).ok_or_else(|| {
             let provider = text::word(&api.provider());
             Refusal::new(404, format!("Muzzle has no `{provider}` upstream here\n help: add one with `sentinel setup --provider {provider}`"))

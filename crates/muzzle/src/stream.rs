@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read, Take};
 use std::time::{Duration, Instant};
 
-use sentinel_leash::client::impatiently;
+use sentinel_leash::client::{GLANCE, impatiently};
 use sentinel_policy::text;
 use serde_json::Value;
 
@@ -16,7 +16,7 @@ const MAX_TIME: Duration = Duration::from_secs(3600);
 /// How long the usage may take to follow a reply that is whole.
 const TRAILER_TIME: Duration = Duration::from_secs(2);
 /// How long the body's end may take to follow its last event. Reaching it keeps the connection.
-const CLOSING_TIME: Duration = Duration::from_millis(50);
+const CLOSING_TIME: Duration = GLANCE;
 
 pub(crate) struct Events<R> {
     body: BufReader<Take<R>>,

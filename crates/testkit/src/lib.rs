@@ -15,12 +15,16 @@ mod hook;
 mod machine;
 mod model;
 pub mod network;
+mod provider;
+mod served;
 mod server;
 mod terminal;
 
 pub use hook::Hooked;
 pub use machine::{Machine, Ran, Run, User};
 pub use model::{ScriptedModel, Turn};
+pub use provider::provider;
+pub use served::Served;
 pub use server::{Request, Server, respond};
 pub use terminal::Terminal;
 

@@ -250,7 +250,8 @@ impl Wire {
             }
             Self::Anthropic => {
                 let delta = json!({"stop_reason": if called { "tool_use" } else { "end_turn" }});
-                self.event(json!({"type": "message_delta", "delta": delta, "usage": {"output_tokens": 7}})) + &self.event(json!({"type": "message_stop"}))
+                let stop = (!called).then(|| self.event(json!({"type": "content_block_stop", "index": 0})));
+                stop.unwrap_or_default() + &self.event(json!({"type": "message_delta", "delta": delta, "usage": {"output_tokens": 7}})) + &self.event(json!({"type": "message_stop"}))
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::config::ToolSetting;
 use crate::confined::Confined;
 use crate::event::{Event, Outcome, ToolResult};
 use crate::state::Step;
-use crate::{HarnessError, Settings, approval, tools};
+use crate::{HarnessError, Interrupter, Settings, approval, tools};
 
 pub(super) struct Driver<'a> {
     pub run: &'a mut Run,
@@ -29,7 +29,7 @@ impl Driver<'_> {
     /// Returns when the run has ended or must wait for a person.
     pub(super) fn drive(&mut self, max_steps: u32) -> Result<(), HarnessError> {
         let (system, tools) = (self.system_prompt(), self.offered_tools());
-        loop {
+        while !Interrupter::has_interrupted() {
             match self.run.state.next(max_steps) {
                 Step::CallModel => self.call_model(&system, &tools)?,
                 Step::Call { number, call, looping } => self.call_tool(number, &call, looping)?,
@@ -50,6 +50,7 @@ impl Driver<'_> {
                 Step::Stop => return Ok(()),
             }
         }
+        Ok(())
     }
 
     fn call_model(&mut self, system: &str, tools: &[ToolSpec]) -> Result<(), HarnessError> {

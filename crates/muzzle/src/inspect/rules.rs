@@ -122,7 +122,7 @@ impl Rules {
         Category::OF_TEXT.into_iter().any(is_read)
     }
 
-    pub(super) fn action(&self, category: Category, direction: Direction) -> Action {
+    pub fn action(&self, category: Category, direction: Direction) -> Action {
         match (category, self.actions.get(category as usize), direction) {
             (Category::Terms, ..) if self.denylist.is_empty() => Action::Allow,
             (_, Some((action, _)), Direction::Request)

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use sentinel_policy::mask::{Masker, REDACTED};
+use sentinel_policy::mask::Masker;
 use serde_json::{Map, Value, json};
 
 use super::{Action, Category, Direction, MASK_START, Match, Origin, Pass, REFUSED_CALL};
@@ -10,6 +10,8 @@ use crate::MuzzleError;
 
 pub(super) const WRITES_MASK: &str = "it holds a mask";
 const WHY_REFUSED: &str = "This call did not run: it held a redaction mask, which would have replaced the real value. The file still has that value. Edit only the text around it.";
+const ARGUMENT_EVENTS: [&str; 2] =
+    ["response.function_call_arguments.done", "response.custom_tool_call_input.done"];
 /// What an image or a file counts as when tokens are estimated.
 const BLOB_SIZE: usize = 6000;
 
@@ -103,7 +105,9 @@ impl Pass<'_> {
         origin: Origin,
     ) -> Result<(), MuzzleError> {
         let (action, written) = (self.action(Category::ToolCalls, origin), arguments.to_string());
-        if action != Action::Allow {
+        // The responses API repeats the arguments in an event of their own, without the name.
+        let is_repeat = name.as_str().is_some_and(|it| ARGUMENT_EVENTS.contains(&it));
+        if action != Action::Allow && !is_repeat {
             self.report(
                 Category::ToolCalls,
                 name.as_str().unwrap_or_default(),
@@ -116,15 +120,11 @@ impl Pass<'_> {
         let mut inspected = original.clone();
         self.walk("", &mut inspected, origin, true)?;
         // A mask that this pass has just put in would do the same harm as one that was copied.
-        let writes_mask = if inspected == *original {
-            self.has_masked && inspected.to_string().contains(MASK_START)
-        } else {
-            inspected.to_string().contains(REDACTED.trim_end_matches('»'))
-        };
-        if writes_mask {
+        let is_changed = inspected != *original;
+        if (self.has_masked || is_changed) && inspected.to_string().contains(MASK_START) {
             self.report(Category::ToolCalls, WRITES_MASK, Action::Transform, written.as_bytes())?;
             (*name, inspected) = (REFUSED_CALL.into(), json!({ "reason": WHY_REFUSED }));
-        } else if inspected == *original {
+        } else if !is_changed {
             return Ok(());
         }
         *arguments = if arguments.is_string() && !inspected.is_string() {
@@ -159,9 +159,7 @@ fn origin_of(fields: &Map<String, Value>) -> Origin {
 fn arguments_key(fields: &Map<String, Value>) -> Option<&'static str> {
     let kind = fields.get("type").and_then(Value::as_str).unwrap_or_default();
     let keys: &[_] = match kind {
-        "response.function_call_arguments.done" | "response.custom_tool_call_input.done" => {
-            &["arguments", "input"]
-        }
+        _ if ARGUMENT_EVENTS.contains(&kind) => &["arguments", "input"],
         _ if fields.get("name").is_some_and(Value::is_string) => &["arguments", "input", "args"],
         _ if kind.ends_with("_call") => &["action", "operation"],
         _ => &[],

@@ -1,0 +1,93 @@
+//! Tries each layer of confinement from inside a real sandbox, for `sentinel doctor`.
+
+use std::fs;
+use std::time::Duration;
+
+use sentinel_sandbox::{Launch, Limits};
+
+use crate::confined::{Confined, Purpose, Scope, new_id};
+use crate::run::TRAIL;
+use crate::{HarnessError, Settings};
+
+const LIMITS: Limits = Limits { time: Duration::from_secs(10), output_bytes: 4096 };
+
+pub struct Layer {
+    pub name: &'static str,
+    /// What the layer provides when it holds.
+    pub detail: String,
+    pub outcome: Outcome,
+}
+
+pub enum Outcome {
+    Holds,
+    /// Switched off or beyond testing here, with the reason and the remedy.
+    Absent(&'static str),
+    Fails,
+}
+
+pub fn layers(settings: &Settings) -> Result<Vec<Layer>, HarnessError> {
+    let (launch, run) = (Launch::begin()?, new_id()?);
+    let workspace = std::env::temp_dir().join(format!("sentinel-doctor-{run}"));
+    fs::create_dir(&workspace)
+        .map_err(|cause| HarnessError::File { path: workspace.clone(), cause })?;
+    let scope = Scope { workspace, grants: Default::default(), policy: None };
+    let purpose =
+        Purpose { agent: "doctor", run: &run, trail: Some(TRAIL), streams: None, lent: None };
+    let layers = Confined::start(launch, settings, &scope, &purpose)
+        .and_then(|it| try_layers(&it, settings));
+    let _ = fs::remove_dir_all(&scope.workspace);
+    layers
+}
+
+fn try_layers(confined: &Confined, settings: &Settings) -> Result<Vec<Layer>, HarnessError> {
+    // Each script prints `yes`, and `$1` is the state directory.
+    let passes = |script: &str| {
+        let script = format!("{script} && echo yes");
+        let arguments = ["/bin/sh", "-c", &script, "sh"].map(Into::into).into_iter();
+        let arguments = arguments.chain([settings.places.state.clone().into()]).collect();
+        confined.sandbox.capture(arguments, LIMITS).map(|it| it.output.ends_with(b"yes\n"))
+    };
+    let layer = |name, detail: &str, holds| Layer {
+        name,
+        detail: detail.to_owned(),
+        outcome: if holds { Outcome::Holds } else { Outcome::Fails },
+    };
+    let absent = |name, why| Layer { name, detail: String::new(), outcome: Outcome::Absent(why) };
+    let confinement = confined.sandbox.confinement();
+    let own_network = fs::read_link("/proc/self/ns/net").unwrap_or_default();
+    let is_apart = format!("[ \"$(readlink /proc/self/ns/net)\" != '{}' ]", own_network.display());
+    Ok(vec![
+        layer("sandbox namespaces", &confinement.namespaces.join(", "), passes(&is_apart)?),
+        layer(
+            "sandbox files",
+            "the workspace is writable, the system is not, and Sentinel's state is out of sight",
+            passes("echo >probe && ! [ -w /usr ] && [ -z \"$(ls -A \"$1\" 2>/dev/null)\" ]")?,
+        ),
+        match confinement.landlock_abi {
+            Some(abi) => layer("sandbox Landlock", &format!("ABI {abi}"), true),
+            None => absent(
+                "sandbox Landlock",
+                "switched off\n help: `sentinel config set fs_sandbox true`",
+            ),
+        },
+        layer(
+            "sandbox seccomp",
+            "a filter is on, with no capabilities and no way to gain any",
+            passes(
+                "[ \"$(grep -cE '^(Seccomp:.2|NoNewPrivs:.1|CapEff:.0+)$' /proc/self/status)\" = 3 ]",
+            )?,
+        ),
+        match passes("command -v getent")? {
+            true => layer(
+                "leash",
+                "a host that was not granted is refused",
+                passes("! getent hosts doctor.sentinel.invalid")?
+                    && !confined.hints(None).is_empty(),
+            ),
+            false => absent(
+                "leash",
+                "started, but not tried\n help: install `getent`, which the probe uses",
+            ),
+        },
+    ])
+}

@@ -1,0 +1,158 @@
+//! Checks of the sandbox and of the way to the models. Each that fails says how to fix it.
+
+use std::fmt::Display;
+
+use sentinel_harness::{HarnessError, Settings, Store, models, probe};
+use sentinel_muzzle::{Action, Category, Direction, Model, Origin, simulate};
+use sentinel_policy::mask::Masker;
+use sentinel_policy::text;
+use serde::Serialize;
+
+use crate::{HostError, setup};
+
+#[derive(Serialize)]
+pub struct Check {
+    pub name: String,
+    pub status: Status,
+    /// For anything but `Ok`, this ends with the fix.
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// Not in use, or working in a way that a person should know of.
+    Note,
+    Fail,
+}
+
+/// What the checks of models may do and must find.
+#[derive(Clone, Copy)]
+pub struct ModelChecks {
+    /// Make a real call.
+    pub probes: bool,
+    /// Someone who only guards an agent CLI needs no model.
+    pub is_required: bool,
+}
+
+impl Check {
+    pub fn of(name: &str, result: Result<(Status, String), impl Display>) -> Self {
+        let (status, detail) = result.unwrap_or_else(|error| (Status::Fail, error.to_string()));
+        Self { name: name.to_owned(), status, detail }
+    }
+
+    fn new(name: &str, status: Status, detail: impl Into<String>) -> Self {
+        Self { name: name.to_owned(), status, detail: detail.into() }
+    }
+}
+
+/// Runs a program in a real sandbox, and names each layer that held.
+pub fn sandbox(settings: &Settings) -> Vec<Check> {
+    let layers = match probe::layers(settings) {
+        Ok(layers) => layers,
+        Err(error) => return vec![Check::new("sandbox", Status::Fail, error.to_string())],
+    };
+    let check = |probe::Layer { name, detail, outcome }| match outcome {
+        probe::Outcome::Holds => Check::new(name, Status::Ok, detail),
+        probe::Outcome::Absent(why) => Check::new(name, Status::Note, why),
+        probe::Outcome::Fails => Check::new(
+            name,
+            Status::Fail,
+            format!(
+                "the probe did not confirm this: {detail}\n help: run nothing untrusted here; check `sandbox:` in `sentinel.yaml`, and report this with your kernel's version"
+            ),
+        ),
+    };
+    layers.into_iter().map(check).collect()
+}
+
+pub fn state(settings: &Settings) -> Check {
+    let state = &settings.places.state;
+    Check::of("state", Store::open(state).map(|_| (Status::Ok, state.display().to_string())))
+}
+
+pub fn models(settings: &Settings, wanted: ModelChecks) -> Vec<Check> {
+    let choice = match models::choose(settings, None) {
+        Ok(choice) => choice,
+        Err(error) => {
+            let is_optional = matches!(error, HarnessError::NoModel(_)) && !wanted.is_required;
+            return vec![Check::new(
+                "models",
+                if is_optional { Status::Note } else { Status::Fail },
+                error.to_string(),
+            )];
+        }
+    };
+    let model = choice.model;
+    let mut checks = vec![
+        Check::new(
+            "models",
+            Status::Ok,
+            format!("`{}` is the default, {}", model.name, choice.source),
+        ),
+        inspection(&model),
+        tool_calls(&model),
+    ];
+    checks.extend(models::list(settings).iter().map(|alias| {
+        let wired = models::choose(settings, Some(&alias.name)).map(|it| {
+            let key = if it.model.key.is_some() { "with a key" } else { "without a key" };
+            (Status::Ok, format!("{} at {}, {key}", text::word(&alias.provider), alias.endpoint))
+        });
+        Check::of(&format!("upstream {}", alias.name), wired)
+    }));
+    let answers = format!("`{}` answers", model.id);
+    checks.push(match wanted.probes {
+        true => Check::of(
+            "backend",
+            setup::ping(settings, model, "doctor").map(|()| (Status::Ok, answers)),
+        ),
+        false => Check::of(
+            "backend",
+            Ok::<_, HostError>((
+                Status::Note,
+                "not called\n help: `sentinel doctor` calls it".to_owned(),
+            )),
+        ),
+    });
+    checks
+}
+
+/// Parts that a setup with a dedicated user and a console would also need.
+pub fn services() -> [Check; 2] {
+    [
+        Check::new(
+            "broker",
+            Status::Ok,
+            "none is needed: each sandbox has a Leash of its own, without root",
+        ),
+        Check::new("console token", Status::Ok, "none is needed: no console is listening"),
+    ]
+}
+
+fn inspection(model: &Model) -> Check {
+    let sample = format!("ghp_{}", "a1B".repeat(12));
+    let passed =
+        simulate(&model.rules, &Masker::default(), Direction::Request, Origin::Ordinary, &sample);
+    match passed.text {
+        Some(text) if text == sample => Check::new(
+            "muzzle",
+            Status::Note,
+            "secrets reach the model as they are\n help: set `muzzle_enabled: true` and `muzzle.secrets.request: redact` with `sentinel config set`",
+        ),
+        _ => {
+            Check::new("muzzle", Status::Ok, "built in, and it kept a sample secret from the model")
+        }
+    }
+}
+
+fn tool_calls(model: &Model) -> Check {
+    match model.rules.action(Category::ToolCalls, Direction::Reply) {
+        Action::Block => Check::new(
+            "tool_calls",
+            Status::Fail,
+            "Muzzle blocks every tool call, so no agent can act\n help: `sentinel config set muzzle.tool_calls allow`, and the same under the model's own `muzzle`",
+        ),
+        _ => Check::new("tool_calls", Status::Ok, "allowed"),
+    }
+}
