@@ -12,6 +12,7 @@ mod exec;
 mod hook;
 mod leash;
 mod measure;
+mod muzzle;
 mod run;
 mod trail;
 
@@ -25,6 +26,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("exec", exec::rows),
     ("hook", hook::rows),
     ("leash", leash::rows),
+    ("muzzle", muzzle::rows),
     ("run", run::rows),
     ("trail", trail::rows),
 ];
