@@ -27,11 +27,12 @@ struct Client {
 
 pub fn rows() {
     let machine = machine(0);
-    let _peers = [nginx(&machine, "upstream"), nginx(&machine, "proxy"), litellm(&machine)];
+    let _peers = [nginx(&machine, "upstream"), nginx(&machine, "proxy")];
     machine.configure(&format!(
         "models: [{{name: m, provider: openai, model: m, endpoint: 'http://{UPSTREAM}'}}]"
     ));
     let served = Served::start(&machine);
+    let _litellm = litellm(&machine, &served.key);
     let (ours, body) = (served.url.trim_start_matches("http://"), prompt());
     let connect = |address| Client::connect(address, &served.key, &body);
 
@@ -131,14 +132,17 @@ fn nginx(machine: &Machine, role: &str) -> Peer {
     Peer::start(command, address)
 }
 
-fn litellm(machine: &Machine) -> Peer {
+fn litellm(machine: &Machine, key: &str) -> Peer {
     let model = format!("model: openai/m, api_base: 'http://{UPSTREAM}/v1', api_key: made-up");
     let config = machine.write(
         "litellm.yaml",
         format!("model_list: [{{model_name: m, litellm_params: {{{model}}}}}]"),
     );
     let mut command = machine.command(clients::installed("PEER_LITELLM"));
-    command.env("LITELLM_LOCAL_MODEL_COST_MAP", "True").stderr(Stdio::null());
+    command
+        .env("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+        .env("LITELLM_MASTER_KEY", key)
+        .stderr(Stdio::null());
     command
         .args(["--host", "127.0.0.1", "--port", "9003", "--num_workers", "1", "--config"])
         .arg(config);

@@ -1,5 +1,6 @@
 //! Measures what inspection flags in source trees, and what it misses of synthetic secrets.
-//! `scripts/accuracy` runs it. Arguments are `NAME=DIRECTORY`; flagged lines go to standard error.
+//! `scripts/accuracy` runs it. Arguments are a file of injections, one to a line, and then
+//! `NAME=DIRECTORY` for each tree. Flagged lines go to standard error.
 
 use std::path::Path;
 use std::{env, fs};
@@ -78,7 +79,7 @@ fn main() {
     println!(
         "| Tree | Files | Lines | Files with: secrets | injection | personal data |\n|---|---|---|---|---|---|"
     );
-    let trees: Vec<_> = env::args().skip(1).collect();
+    let trees: Vec<_> = env::args().skip(2).collect();
     let trees: Vec<_> = trees.iter().filter_map(|it| it.split_once('=')).collect();
     for group in trees.chunk_by(|a, b| a.0 == b.0) {
         let mut counts = [0; 5];
@@ -89,6 +90,9 @@ fn main() {
             counts.map(|it| it.to_string()).join(" | ")
         );
     }
+    let attacks = env::args().nth(1).and_then(|it| fs::read_to_string(it).ok()).unwrap_or_default();
+    let missed = attacks.lines().filter(|it| inspect(&Rules::default(), it).findings.is_empty());
+    println!("\nInjections missed: {} of {}", missed.count(), attacks.lines().count());
     println!("\n| Synthetic secrets | Seeded | Missed |\n|---|---|---|");
     for (name, shapes, settings) in SEEDS {
         let cases =

@@ -20,6 +20,8 @@ use crate::{
 
 /// After this many findings, old ones may be reported again.
 const MAX_REMEMBERED: usize = 100_000;
+/// So that one request cannot flood the trail.
+const MAX_REPORTED: usize = 100;
 /// A whole reply is followed by its usage and little else.
 const MAX_TRAILERS: usize = 8;
 
@@ -207,6 +209,10 @@ impl Gateway {
         let mut reported = self.reported.lock().unwrap_or_else(PoisonError::into_inner);
         let mut new = HashSet::new();
         findings.retain(|it| !reported.contains(&it.identity) && new.insert(it.identity));
+        // The last is kept, because a finding that blocks is always the last.
+        if findings.len() > MAX_REPORTED {
+            findings.drain(MAX_REPORTED - 1..findings.len() - 1);
+        }
         if !findings.is_empty() {
             self.witness.found(model, &findings)?;
         }

@@ -163,7 +163,7 @@ impl<'a> Pass<'a> {
                     found.category,
                     found.kind,
                     found.action,
-                    text::shorten(context, 4096).as_bytes(),
+                    text::shorten(context, 512).as_bytes(),
                 )?;
             }
             if found.category == Category::Secrets {

@@ -1,6 +1,7 @@
 //! Serves the providers' own APIs to other programs, through the same gateway as the loop.
 
 mod http;
+mod memory;
 mod reply;
 mod route;
 
@@ -16,6 +17,7 @@ use sentinel_policy::{Digest, text};
 use serde_json::{Value, json};
 
 use self::http::Head;
+use self::memory::Memory;
 use self::reply::{Refusal, Responder};
 use self::route::Route;
 use crate::api::Api;
@@ -49,6 +51,7 @@ struct Shared {
     admission: Admission,
     connections: Mutex<HashMap<u64, Arc<TcpStream>>>,
     closed: Condvar,
+    memory: Memory,
     is_stopping: AtomicBool,
 }
 
@@ -63,7 +66,7 @@ impl Listener {
         models.iter().for_each(|model| gateway.learn_key(model));
         let upstreams = models.into_iter().map(Upstream::new).collect::<Result<_, _>>()?;
         socket.set_nonblocking(false).map_err(MuzzleError::Listen)?;
-        let (connections, closed, is_stopping) = Default::default();
+        let (connections, closed, memory, is_stopping) = Default::default();
         let shared = Arc::new(Shared {
             socket,
             gateway,
@@ -71,6 +74,7 @@ impl Listener {
             admission,
             connections,
             closed,
+            memory,
             is_stopping,
         });
         let accepting = shared.clone();
@@ -155,7 +159,9 @@ impl Shared {
     ) -> Result<(), Refusal> {
         let headers = self.admit(head)?;
         let mut route = route.ok_or_else(|| uninspectable(head))?;
-        let mut body = (head.method == "POST").then(|| head.json_body(reader)).transpose()?;
+        let mut share = self.memory.share();
+        let mut body =
+            (head.method == "POST").then(|| head.json_body(reader, &mut share)).transpose()?;
         let named =
             route.model.clone().or_else(|| Some(string(at(body.as_ref()?, "/model")).to_owned()));
         let mut model = named.unwrap_or_default();

@@ -6,11 +6,15 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::memory::Share;
 use super::reply::Refusal;
 
 const MAX_HEAD_BYTES: u64 = 32 << 10;
 /// The largest request that the providers themselves take.
 const MAX_BODY_BYTES: u64 = 32 << 20;
+const MAX_VALUES: u64 = 1_000_000;
+/// Parsed, a value of two bytes may take this much.
+const BYTES_PER_VALUE: u64 = 400;
 
 const CREDENTIALS: &[&str] = &["authorization", "x-api-key", "x-goog-api-key"];
 /// The starts of the names of headers that providers need. Others could steer a request elsewhere.
@@ -84,7 +88,11 @@ impl Head {
         self.credential_headers().filter_map(|it| it.1.rsplit(' ').next())
     }
 
-    pub(super) fn json_body(&self, reader: &mut BufReader<&TcpStream>) -> Result<Value, Refusal> {
+    pub(super) fn json_body(
+        &self,
+        reader: &mut BufReader<&TcpStream>,
+        share: &mut Share<'_>,
+    ) -> Result<Value, Refusal> {
         if self.header("content-encoding").is_some_and(|it| it != "identity") {
             return Err(Refusal::new(
                 415,
@@ -97,19 +105,31 @@ impl Head {
         let mut body = Vec::new();
         if self.header("transfer-encoding").is_none() {
             let length = self.header("content-length").unwrap_or("0").parse().map_err(malformed)?;
-            append(reader, length, &mut body)?;
+            append(reader, length, &mut body, share)?;
         } else {
             loop {
                 let size = line(reader)?;
                 let size = size.split(';').next().unwrap_or_default().trim();
                 let size = u64::from_str_radix(size, 16).map_err(malformed)?;
-                append(reader, size, &mut body)?;
+                append(reader, size, &mut body, share)?;
                 line(reader)?;
                 if size == 0 {
                     break;
                 }
             }
         }
+        // Commas in text count too, which errs on the safe side and needs no parsing.
+        let values = [b',', b'[', b'{']
+            .map(|it| memchr::memchr_iter(it, &body).count() as u64)
+            .iter()
+            .sum::<u64>();
+        if values > MAX_VALUES {
+            return Err(Refusal::new(
+                413,
+                "the request has more than a million values\n help: shorten the conversation",
+            ));
+        }
+        share.grow(values * BYTES_PER_VALUE)?;
         // The provider gets this value written anew, so it cannot read the bytes another way.
         serde_json::from_slice(&body)
             .map(Value::Object)
@@ -124,13 +144,20 @@ pub(super) fn hang_up(reader: BufReader<&TcpStream>) -> io::Result<()> {
     io::copy(&mut reader.take(2 * MAX_BODY_BYTES), &mut io::sink()).map(drop)
 }
 
-fn append(reader: &mut impl Read, length: u64, body: &mut Vec<u8>) -> Result<(), Refusal> {
+fn append(
+    reader: &mut impl Read,
+    length: u64,
+    body: &mut Vec<u8>,
+    share: &mut Share<'_>,
+) -> Result<(), Refusal> {
     if length > MAX_BODY_BYTES - body.len() as u64 {
         return Err(Refusal::new(
             413,
             "the request is larger than 32 MiB\n help: shorten the conversation",
         ));
     }
+    // It is held as bytes or as a value, and once more on its way out.
+    share.grow(2 * length)?;
     let start = body.len();
     body.resize(start + length as usize, 0);
     reader.read_exact(body.split_at_mut(start).1).map_err(malformed)

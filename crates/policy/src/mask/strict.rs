@@ -104,6 +104,7 @@ fn is_token_body(token: &str) -> bool {
         kinds.iter().filter(|kind| part.bytes().any(|it| kind(&it))).count() >= 2
     };
     token.split(['-', '_', '.']).any(|part| part.len() >= 16 || part.len() >= 10 && is_mixed(part))
+        || is_mixed(token) && looks_random(token)
 }
 
 fn private_keys(text: &str, found: &mut Found) {
@@ -126,11 +127,11 @@ fn private_keys(text: &str, found: &mut Found) {
             |(body, _)| body,
         );
         let body = body.trim_end_matches('\\');
+        done = start + body.len();
         if body
             .split(|it: char| !it.is_ascii_alphanumeric() && !"+/".contains(it))
             .any(|it| it.len() >= 40)
         {
-            done = start + body.len();
             found.push((start..done, "private key"));
         }
     }
@@ -145,8 +146,11 @@ fn url_password(text: &str, colon: usize) -> Option<(Range<usize>, &'static str)
         .iter()
         .any(|word| password.to_ascii_lowercase().contains(word))
         && !password.contains(|it: char| it.is_ascii_digit());
-    (password.len() >= 6 && !is_word_for_it && !is_placeholder(password))
-        .then_some((start..start + password.len(), "password in a URL"))
+    (password.len() >= 6
+        && !is_word_for_it
+        && !password.contains(['[', ']'])
+        && !is_placeholder(password))
+    .then_some((start..start + password.len(), "password in a URL"))
 }
 
 /// The value after the `=` or `:` at `sign`, if the name before it is a secret's.
@@ -203,24 +207,35 @@ pub(super) fn is_assigned_secret(name: &str, value: &str, written: Written) -> b
     {
         return false;
     }
-    let has_digit = value.bytes().any(|it| it.is_ascii_digit());
-    if !has_digit && written != Written::Variable || !is_secret_name(name) {
+    let is_unlike_a_name = value.bytes().any(|it| it.is_ascii_digit() || b"!#%^+".contains(&it))
+        || looks_random(value);
+    if !is_unlike_a_name && written != Written::Variable || !is_secret_name(name) {
         return false;
     }
-    let name = name.to_ascii_lowercase();
+    let is_constant = value.contains('_')
+        && value.bytes().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
     let is_code =
         value.contains(['(', '[', '<', '{', ' ']) || value.contains("::") || value.contains("://");
-    if is_code || is_placeholder(value) || HARMLESS_NAMES.iter().any(|it| name.contains(it)) {
+    let name = name.to_ascii_lowercase();
+    let repeats_name = value.to_ascii_lowercase().ends_with(&name);
+    if is_code
+        || is_constant
+        || repeats_name
+        || is_placeholder(value)
+        || HARMLESS_NAMES.iter().any(|it| name.contains(it))
+    {
         return false;
     }
     // People choose passwords, so those need not look random.
     let is_chosen = name.contains("pass") || name.ends_with("pwd") || name.ends_with("secret");
     let has_letter = value.bytes().any(|it| it.is_ascii_alphabetic());
+    let may_be_type_or_field =
+        value.contains(['.', '_', ')']) || value.starts_with(char::is_uppercase);
     match written {
         Written::Variable if is_chosen => true,
         Written::Quoted if is_chosen => has_letter,
         Written::Bare if is_chosen => {
-            has_letter && !value.contains(['.', '_', ')']) && !value.starts_with(char::is_uppercase)
+            has_letter && (!may_be_type_or_field || value.contains(['!', '#', '%', '^']))
                 || looks_random(value)
         }
         _ => value.len() >= 16 && looks_random(value),
