@@ -200,6 +200,24 @@ fn half_a_tool_call_never_leaves() {
 }
 
 #[test]
+fn a_call_after_the_first_finish_reason_passes_only_if_it_is_finished_too() {
+    let call = |name: &str, end: Value| {
+        let delta =
+            json!({"tool_calls": [{"id": name, "function": {"name": name, "arguments": "{}"}}]});
+        format!("data: {}\n\n", json!({"choices": [{"delta": delta, "finish_reason": end}]}))
+    };
+    for (end, passes) in [(json!("tool_calls"), true), (Value::Null, false)] {
+        let body = call("first", json!("tool_calls")) + &call("second", end);
+        let upstream = Server::start(move |_, stream| respond(stream, 200, &[], &body));
+        let (_, response) = serve(&machine(), &upstream, "").post(CHAT, &json!({"stream": true}));
+        assert_eq!(
+            (response.contains("second"), response.contains("broke off")),
+            (passes, !passes)
+        );
+    }
+}
+
+#[test]
 fn a_finding_that_cannot_be_recorded_fails_the_call() {
     let (machine, upstream) = (machine(), provider("hi", &json!({})));
     let served = serve(&machine, &upstream, "");

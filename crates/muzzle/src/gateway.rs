@@ -22,8 +22,6 @@ use crate::{
 const MAX_REMEMBERED: usize = 100_000;
 /// So that one request cannot flood the trail.
 const MAX_REPORTED: usize = 100;
-/// A whole reply is followed by its usage and little else.
-const MAX_TRAILERS: usize = 8;
 
 /// Told of each finding once, before anything that it concerns is passed on.
 pub trait Witness: Send + Sync {
@@ -172,10 +170,18 @@ impl Gateway {
         meter: &mut Meter,
         receiver: &mut dyn Receiver,
     ) -> Result<(), MuzzleError> {
+        let ended_early = || MuzzleError::Interrupted("the stream ended early".to_owned());
+        let mut is_complete = false;
         loop {
-            let event = events.next(|| receiver.waiting())?;
-            let event = event
-                .ok_or_else(|| MuzzleError::Interrupted("the stream ended early".to_owned()))?;
+            let event = match is_complete {
+                false => events.next(|| receiver.waiting())?.ok_or_else(ended_early)?,
+                // Only chat completions go on after their end: with the usage, or with further calls.
+                true => match (call.api == Api::Chat).then(|| events.trailer()).flatten() {
+                    Some(event) => event,
+                    None if filter.is_holding() => return Err(ended_early()),
+                    None => break,
+                },
+            };
             call.api.count(&event, &mut meter.usage);
             if let Some(message) = format::error_message(&event) {
                 return Err(MuzzleError::Reported { message, event: event.to_string() });
@@ -184,18 +190,7 @@ impl Gateway {
             let released = filter.push(event, &shape)?;
             self.report(call.model, &mut filter.pass)?;
             released.into_iter().try_for_each(|event| receiver.event(event))?;
-            if shape.completes {
-                break;
-            }
-        }
-        // Only chat completions put their usage after the end. Content there is not passed on.
-        let trailers = std::iter::from_fn(|| (call.api == Api::Chat).then(|| events.trailer())?);
-        for mut event in
-            trailers.take(MAX_TRAILERS).filter(|it| format::at(it, "/usage").is_object())
-        {
-            call.api.count(&event, &mut meter.usage);
-            event.get_mut("choices").and_then(Value::as_array_mut).map(Vec::clear);
-            receiver.event(event)?;
+            is_complete |= shape.completes;
         }
         events.close();
         Ok(())

@@ -80,6 +80,11 @@ impl<'a> Filter<'a> {
         Ok(if self.calls.is_empty() { mem::take(&mut self.queue) } else { Vec::new() })
     }
 
+    /// Whether a call or a text has begun and not ended.
+    pub(crate) fn is_holding(&self) -> bool {
+        !self.calls.is_empty() || !self.channels.is_empty()
+    }
+
     fn text(&mut self, event: &mut Value, piece: &TextPiece) -> Result<(), MuzzleError> {
         let TextPiece { channel: name, pointer, origin } = piece;
         if self.channels.iter().all(|it| it.name != *name) {

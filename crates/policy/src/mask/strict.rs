@@ -214,8 +214,8 @@ pub(super) fn is_assigned_secret(name: &str, value: &str, written: Written) -> b
     }
     let is_constant = value.contains('_')
         && value.bytes().all(|it| matches!(it, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
-    let is_code =
-        value.contains(['(', '[', '<', '{', ' ']) || value.contains("::") || value.contains("://");
+    let is_code = value.contains(['(', '[', '<', '{', ' '])
+        || ["::", "://", ".#"].iter().any(|it| value.contains(it));
     let name = name.to_ascii_lowercase();
     let repeats_name = value.to_ascii_lowercase().ends_with(&name);
     if is_code
@@ -252,7 +252,9 @@ fn looks_random(value: &str) -> bool {
             && a.is_ascii_digit() != b.is_ascii_digit()
     });
     let cases = pairs().filter(|(a, b)| a.is_ascii_lowercase() && b.is_ascii_uppercase());
-    digits.count() >= 4 || value.len() >= 16 && cases.count() * 6 > value.len()
+    let capitals = pairs().filter(|(a, b)| a.is_ascii_uppercase() && b.is_ascii_uppercase());
+    digits.count() >= 4
+        || value.len() >= 16 && cases.count() * 7 > value.len() && capitals.count() >= 3
 }
 
 fn is_placeholder(value: &str) -> bool {
@@ -319,6 +321,7 @@ mod tests {
             "let token = lexer.next_token(); api_key = os.environ['API_KEY']",
             "password = form.password1; API_KEY=your-key-here TOKEN=${TOKEN}",
             "class='sk-fading-circle-container' npm_config_user_agent_with_a_very_long_name",
+            "{ apiKey: isApiKeyProvider, client_secret: this.#auth.value1 }",
             "postgres://user:password@localhost/db",
             "if line == '-----BEGIN PRIVATE KEY-----' or line == '-----END PRIVATE KEY-----':",
         ] {
