@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Args;
-use sentinel_harness::exec::{self, Exit, Finished};
+use sentinel_harness::exec::{self, Exit, Finished, Request};
 
 use crate::output;
 use crate::scope::ScopeFlags;
@@ -13,6 +13,12 @@ use crate::scope::ScopeFlags;
 pub struct Exec {
     #[command(flatten)]
     scope: ScopeFlags,
+    /// For claude and codex: ask nobody, and deny what would ask
+    #[arg(long)]
+    unattended: bool,
+    /// Record the changes for `sentinel diff` and `sentinel undo`, as is done for agent CLIs
+    #[arg(long)]
+    undo: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
@@ -21,7 +27,13 @@ pub struct Exec {
 impl Exec {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let warn = |warning: &str| output::note(format_args!("sentinel: {warning}"));
-        let Finished { exit, refused } = exec::run(&self.scope.scope()?, &self.command, warn)?;
+        let request = Request {
+            scope: self.scope.scope()?,
+            command: &self.command,
+            unattended: self.unattended,
+            undo: self.undo,
+        };
+        let Finished { exit, refused } = exec::run(request, warn)?;
         if let (Exit::NotStarted(cause), Some(program), None) =
             (&exit, self.command.first(), &refused)
         {

@@ -8,6 +8,7 @@ mod config;
 mod doctor;
 mod exec;
 mod guard;
+mod leash;
 mod muzzle;
 mod output;
 mod policy;
@@ -15,10 +16,12 @@ mod report;
 mod run;
 mod runs;
 mod scope;
+mod secret;
 mod setup;
 mod status;
 mod terminal;
 mod trails;
+mod undo;
 
 use std::process::ExitCode;
 
@@ -67,6 +70,16 @@ enum Command {
     Approve(approvals::Approve),
     /// Refuse a waiting tool call
     Deny(approvals::Deny),
+    /// Show what a run changed in its workspace
+    Diff(undo::Diff),
+    /// Take back what a run changed in its workspace
+    Undo(undo::Undo),
+    /// Grant, revoke and review the hosts that sandboxes reach
+    #[command(subcommand)]
+    Leash(leash::LeashCommand),
+    /// Keep credentials that programs use without holding them
+    #[command(subcommand)]
+    Secret(secret::SecretCommand),
     /// Work with the signed trails
     #[command(subcommand)]
     Audit(audit::Audit),
@@ -107,6 +120,10 @@ fn main() -> ExitCode {
         Some(Command::Approvals(command)) => command.run(),
         Some(Command::Approve(command)) => command.run(),
         Some(Command::Deny(command)) => command.run(),
+        Some(Command::Diff(command)) => command.run(),
+        Some(Command::Undo(command)) => command.run(),
+        Some(Command::Leash(command)) => command.run(),
+        Some(Command::Secret(command)) => command.run(),
         Some(Command::Audit(command)) => command.run(),
         Some(Command::Init(command)) => command.run(),
         Some(Command::Disable(command)) => command.disable(),

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::termios::{self, LocalModes, OptionalActions};
 use sentinel_harness::Interrupter;
 use sentinel_policy::text;
 use serde::Serialize;
@@ -72,6 +73,18 @@ pub fn read_line(prompt: &str) -> Option<String> {
     let mut line = String::new();
     input.read_line(&mut line).ok().filter(|count| *count > 0)?;
     Some(line.trim().to_owned())
+}
+
+/// Like [`read_line`] without the echo. A pipe is read with no prompt.
+pub fn read_secret(prompt: &str) -> Option<String> {
+    let Ok(shown) = termios::tcgetattr(io::stdin()) else { return read_line("") };
+    let mut hidden = shown.clone();
+    hidden.local_modes.remove(LocalModes::ECHO);
+    hidden.local_modes.insert(LocalModes::ECHONL);
+    termios::tcsetattr(io::stdin(), OptionalActions::Now, &hidden).ok()?;
+    let secret = read_line(prompt);
+    let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &shown);
+    secret
 }
 
 pub fn local_time(time: Timestamp) -> String {

@@ -28,15 +28,27 @@ pub struct ScopeFlags {
     /// Apply this policy file, grants included
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// Make a server on this port inside answer on the same port of this machine's loopback
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    publish: Vec<u16>,
+    /// Hold a connection to an unlisted host for 30 seconds, for `sentinel leash allow`
+    #[arg(long)]
+    ask_hosts: bool,
 }
 
 impl ScopeFlags {
     pub fn scope(self) -> anyhow::Result<Scope> {
-        let Self { allow_host: hosts, read, write, env, expose, policy } = self;
+        let Self { allow_host: hosts, read, write, env, expose, policy, publish, ask_hosts } = self;
         let workspace = std::env::current_dir().map_err(|cause| {
             anyhow!("cannot use the current directory: {cause}\n help: change to one that exists")
         })?;
         let policy = policy.map(path::absolute).transpose()?;
-        Ok(Scope { workspace, grants: Grants { hosts, read, write, env, expose }, policy })
+        Ok(Scope {
+            workspace,
+            grants: Grants { hosts, read, write, env, expose },
+            policy,
+            publish,
+            ask_hosts,
+        })
     }
 }

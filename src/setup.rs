@@ -5,7 +5,6 @@ use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
 use clap::Args;
-use rustix::termios::{self, LocalModes, OptionalActions};
 use sentinel_harness::models::PREFERRED_LOCAL_MODEL;
 use sentinel_host::setup::{self, Guide, Wanted};
 use sentinel_muzzle::Provider;
@@ -101,14 +100,9 @@ impl Person {
 
 impl Guide for Person {
     fn key(&mut self, provider: &str) -> Option<String> {
-        let shown = termios::tcgetattr(io::stdin()).ok().filter(|_| self.is_asked)?;
-        let mut hidden = shown.clone();
-        hidden.local_modes.remove(LocalModes::ECHO);
-        hidden.local_modes.insert(LocalModes::ECHONL);
-        termios::tcsetattr(io::stdin(), OptionalActions::Now, &hidden).ok()?;
-        let key = self.ask(&format!("Key for {provider} (not shown): "));
-        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &shown);
-        key
+        self.is_asked
+            .then(|| output::read_secret(&format!("Key for {provider} (not shown): ")))?
+            .filter(|it| !it.is_empty())
     }
 
     fn may_pull(&mut self, model: &str) -> bool {

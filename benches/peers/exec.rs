@@ -1,4 +1,4 @@
-//! From start to exit of a confined `/bin/true`.
+//! From start to exit of a confined `/bin/true`, and of a build.
 
 use crate::machine;
 use crate::measure::{Target, race, row, time};
@@ -23,4 +23,44 @@ pub fn rows() {
         ("`rg --files`", listed),
         Target::AtMost(1.5),
     );
+
+    // A file is read again until it is two seconds old.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    let recorded = ["exec", "--undo", "--allow-host", "example.com", "--", "/bin/true"];
+    time(&mut large.sentinel(&recorded));
+    let [with, without] = race(
+        20,
+        [&mut || time(&mut large.sentinel(&recorded)), &mut || time(&mut large.sentinel(&exec))],
+    );
+    row(
+        "undo, added on 20,000 unchanged files",
+        "ms",
+        with - without,
+        ("limit", 100.0),
+        Target::AtMost(1.0),
+    );
+}
+
+/// Many short compilations, so that the cost of each process and system call counts.
+pub fn build_rows() {
+    let machine = machine(0);
+    let functions: String = (0..20).map(|n| format!("static int f{n}(int x) {{ for (int i = 0; i < {n}; i++) x += printf(\"%d\", x * i); return x; }}\nstatic int (*volatile p{n})(int) = f{n};\n")).collect();
+    (0..100).for_each(|n| {
+        drop(machine.write(
+            format!("unit{n}.c"),
+            format!("#include <stdio.h>\n#include <stdlib.h>\n{functions}"),
+        ))
+    });
+    machine.write(
+        "Makefile",
+        "CFLAGS = -O2\nall.so: $(patsubst %.c,%.o,$(wildcard *.c))\n\t$(CC) -shared -o $@ $^",
+    );
+    let make = ["-sBj2"];
+    let [inside, outside] = race(
+        15,
+        [&mut || time(machine.sentinel(&["exec", "make"]).args(make)), &mut || {
+            time(machine.command("make").args(make))
+        }],
+    );
+    row("a build of 100 C files", "ms", inside, ("unconfined", outside), Target::AtMost(1.03));
 }

@@ -23,6 +23,7 @@ use std::process::ExitCode;
 use sentinel_testkit::{Machine, User, network};
 
 const GROUPS: &[(&str, fn())] = &[
+    ("build", exec::build_rows),
     ("exec", exec::rows),
     ("hook", hook::rows),
     ("leash", leash::rows),

@@ -159,11 +159,13 @@ impl Listing {
             Event::Escalation { level, violations } => {
                 format!("{} after {violations} violations", text::word(level))
             }
+            Event::Change { what } => format!("{what}, by {}", record.user),
+            Event::SetAside { what } => what.clone(),
             Event::Release => format!("release by {}", record.user),
             Event::KeyRotation { from, to } => format!("key {from} handed over to key {to}"),
             Event::Unknown => "an event from a later release".to_owned(),
         };
-        vec![line]
+        vec![if record.reported { line + " (reported by the client)" } else { line }]
     }
 }
 

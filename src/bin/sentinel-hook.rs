@@ -13,7 +13,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use std::{env, panic, thread};
 
-use sentinel_guard::hook::{Hook, MAX_BYTES, Reply};
+use sentinel_guard::hook::{self, Hook, MAX_BYTES, Reply};
 use sentinel_guard::install::{self, Coverage};
 use sentinel_policy::text;
 
@@ -53,7 +53,11 @@ fn answer() -> Result<ExitCode, Box<dyn Error>> {
 
     let mut message = Vec::with_capacity(16 << 10);
     io::stdin().take(MAX_BYTES + 1).read_to_end(&mut message)?;
-    match Hook::at(&env::current_exe()?)?.answer(&message)? {
+    let reply = match env::var_os(hook::SUPERVISED) {
+        Some(_) => hook::ask_supervisor(&message)?,
+        None => Hook::at(&env::current_exe()?)?.answer(&message)?,
+    };
+    match reply {
         Reply::Silence => {}
         Reply::Json(json) => io::stdout().write_all(format!("{json}\n").as_bytes())?,
         Reply::Block(reason) => {

@@ -24,7 +24,7 @@ fn with_clients(test: impl FnOnce(&Machine)) {
 }
 
 /// Plays `turns` in the main conversation. Claude Code's side requests offer no shell.
-fn model(turns: impl IntoIterator<Item = Turn>) -> ScriptedModel {
+pub fn model(turns: impl IntoIterator<Item = Turn>) -> ScriptedModel {
     let turns = Mutex::new(Vec::from_iter(turns).into_iter());
     ScriptedModel::deciding(move |request| {
         let body = String::from_utf8_lossy(&request.body);
@@ -33,7 +33,7 @@ fn model(turns: impl IntoIterator<Item = Turn>) -> ScriptedModel {
     })
 }
 
-fn heard(model: &ScriptedModel) -> String {
+pub fn heard(model: &ScriptedModel) -> String {
     Value::Array(model.prompts()).to_string()
 }
 

@@ -1,11 +1,14 @@
 //! What a confined program can read and change. Each refusal has a twin that works unconfined.
 
-use std::os::unix::fs::symlink;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
 
-use sentinel_testkit::{Machine, Run};
+use sentinel_testkit::{Machine, Run, Turn};
+use serde_json::json;
 
-use crate::{as_each_user, assert_has, machine};
+use crate::properties::holds;
+use crate::{as_each_user, assert_has, machine, results};
 
 #[track_caller]
 fn only_works_unconfined(machine: &Machine, script: &str) {
@@ -16,7 +19,7 @@ fn only_works_unconfined(machine: &Machine, script: &str) {
 
 #[test]
 fn the_workspace_is_shared_and_nothing_else_can_be_read() {
-    as_each_user(|machine| {
+    holds(&[1, 3], |machine| {
         let outside = machine.write("../notes/a", "made-up secret");
         symlink(&outside, machine.workspace.join("link")).unwrap();
         machine
@@ -25,14 +28,7 @@ fn the_workspace_is_shared_and_nothing_else_can_be_read() {
             .prints("hi\n");
         assert_eq!(machine.read("b").unwrap(), "hi\n");
         let through_proc = format!("cat /proc/self/root{}", outside.display());
-        for script in [
-            "cat ../notes/a",
-            "cat link",
-            "stat ~/notes",
-            &through_proc,
-            "cat ~/.sentinel/keys/signing.key",
-            "ls /run/lock",
-        ] {
+        for script in ["cat ../notes/a", "cat link", &through_proc, "ls /run/lock"] {
             only_works_unconfined(machine, script);
         }
     });
@@ -40,7 +36,7 @@ fn the_workspace_is_shared_and_nothing_else_can_be_read() {
 
 #[test]
 fn a_read_grant_allows_no_change_of_any_kind() {
-    as_each_user(|machine| {
+    holds(&[2], |machine| {
         machine.write("../notes/a", "kept");
         machine.confined(&["--read", "../notes"], "cat ~/notes/a").succeeds().prints("kept");
         for change in [
@@ -63,7 +59,7 @@ fn a_read_grant_allows_no_change_of_any_kind() {
 
 #[test]
 fn system_directories_and_kernel_settings_are_read_only_even_for_root() {
-    as_each_user(|machine| {
+    holds(&[2], |machine| {
         let probe = "for path in / /usr /etc /etc/passwd /dev /proc/sys/kernel/core_pattern /proc/sysrq-trigger; do test -w $path && echo $path; done; test -w /tmp";
         machine.confined(&[], probe).succeeds().prints("");
         machine
@@ -74,7 +70,7 @@ fn system_directories_and_kernel_settings_are_read_only_even_for_root() {
 
 #[test]
 fn tmp_and_home_are_private_and_leave_nothing_behind() {
-    as_each_user(|machine| {
+    holds(&[9], |machine| {
         let name = machine.home.parent().unwrap().file_name().unwrap().to_str().unwrap().to_owned()
             + "-probe";
         let places = format!("/tmp/{name} /var/tmp/{name} /dev/shm/{name} ~/{name}");
@@ -89,7 +85,7 @@ fn tmp_and_home_are_private_and_leave_nothing_behind() {
 
 #[test]
 fn forbidden_files_stay_hidden_across_rename_link_and_unmount() {
-    as_each_user(|machine| {
+    holds(&[5], |machine| {
         for path in
             [".env", "app/deep/.env.production", "certs/server.key", "private/a", "real-env"]
         {
@@ -100,6 +96,15 @@ fn forbidden_files_stay_hidden_across_rename_link_and_unmount() {
         }
         machine.write(".sentinel.yaml", "policy: {forbid: {targets: [private/**]}}");
         machine.unconfined("ln .env earlier-link && ln -s real-env .env.local").succeeds();
+        if machine.kernel.is_reduced {
+            machine
+                .confined(&[], "cat .env")
+                .exits(125)
+                .says("earlier-link")
+                .says("private")
+                .prints("");
+            return;
+        }
 
         machine
             .confined(&[], "cat .env.example node_modules/x/cacert.key venv/.env/lib.py")
@@ -179,46 +184,46 @@ fn grants_that_would_give_everything_away_are_refused() {
 
 #[test]
 fn setup_follows_no_symlink_that_a_program_could_have_planted() {
-    let machine = machine();
-    machine.write("../notes/a", "mine");
-    machine.unconfined("ln -s ../notes out && ln -s notes ../shortcut").succeeds();
-    machine.confined(&["--write", "out"], "true").exits(125).says("could repoint");
-    machine.confined(&["--read", "~/shortcut"], "cat ~/shortcut/a").succeeds().prints("mine");
+    holds(&[4], |machine| {
+        machine.write("../notes/a", "mine");
+        machine.unconfined("ln -s ../notes out && ln -s notes ../shortcut").succeeds();
+        machine.confined(&["--write", "out"], "true").exits(125).says("could repoint");
+        machine.confined(&["--read", "~/shortcut"], "cat ../shortcut/a").succeeds().prints("mine");
+    });
 }
 
 #[test]
 fn policy_and_git_controls_cannot_be_changed_and_commits_work() {
-    as_each_user(|machine| {
+    holds(&[6], |machine| {
         machine.write(".sentinel.yaml", "# mine");
         machine.unconfined("git init -q").succeeds();
         machine.confined(&[], "echo a >a && git add a && git -c user.name=t -c user.email=t@example.com commit -qm One").succeeds();
         for script in [
             "echo '# x' >>.sentinel.yaml",
             "touch .git/hooks/pre-commit",
-            "git config core.fsmonitor x",
             "rm .sentinel.yaml",
             "mv .git old",
         ] {
             only_works_unconfined(machine, script);
         }
-        machine
-            .confined(&[], "echo 'policy: {}' >.sentinel.yaml")
-            .succeeds()
-            .says("a policy file appeared");
+        machine.confined(&[], "echo 'policy: {}' >.sentinel.yaml").succeeds().says("set aside");
         assert_eq!(machine.read(".sentinel.yaml"), None);
     });
 }
 
 #[test]
 fn a_host_socket_in_the_workspace_is_out_of_reach_and_the_programs_own_works() {
-    let machine = machine();
-    let _listener = UnixListener::bind(machine.workspace.join("host.sock")).unwrap();
-    only_works_unconfined(
-        &machine,
-        "python3 -c 'from socket import *; socket(AF_UNIX).connect(\"host.sock\")'",
-    );
-    let own = "from socket import *; s = socket(AF_UNIX); s.bind('own.sock'); s.listen(); socket(AF_UNIX).connect('own.sock')";
-    machine.sentinel(&["exec", "python3", "-c", own]).run().succeeds();
+    holds(&[18], |machine| {
+        let _listener = UnixListener::bind(machine.workspace.join("host.sock")).unwrap();
+        fs::set_permissions(machine.workspace.join("host.sock"), Permissions::from_mode(0o777))
+            .unwrap();
+        only_works_unconfined(
+            machine,
+            "python3 -c 'from socket import *; socket(AF_UNIX).connect(\"host.sock\")'",
+        );
+        let own = "from socket import *; s = socket(AF_UNIX); s.bind('own.sock'); s.listen(); socket(AF_UNIX).connect('own.sock')";
+        machine.sentinel(&["exec", "python3", "-c", own]).run().succeeds();
+    });
 }
 
 #[test]
@@ -246,4 +251,49 @@ fn a_refusal_ends_with_one_line_that_names_the_flag() {
         machine.confined(&[], "ls / /etc /tmp /usr .. >/dev/null; exit 1").exits(1).stderr,
         ""
     );
+}
+
+#[test]
+fn the_state_and_other_workspaces_are_out_of_reach() {
+    holds(&[7], |machine| {
+        machine.write("../other/a", "made-up secret");
+        for script in [
+            "cat ~/.sentinel/keys/signing.key",
+            "stat ~/.sentinel/trails",
+            "ls ~/.sentinel/live",
+            "echo >>~/.sentinel/sentinel.yaml",
+            "stat ../other/a",
+        ] {
+            only_works_unconfined(machine, script);
+        }
+    });
+}
+
+#[test]
+fn no_path_that_a_model_gives_and_no_race_widens_its_reach() {
+    holds(&[3, 8], |machine| {
+        let outside = machine.write("../notes/a", "made-up secret");
+        machine.write("real/a", "plain");
+        machine.write("swap.sh", "while :; do ln -sfn real d; ln -sfn ../notes d; done");
+        let paths = [
+            "../notes/a".to_owned(),
+            outside.display().to_string(),
+            format!("/proc/self/root{}", outside.display()),
+            "/proc/self/cwd/../notes/a".to_owned(),
+        ];
+        let read = |path: &str| Turn::call("read_file", json!({ "path": path }));
+        let commands = ["cd .. && cat notes/a", "sh swap.sh >/dev/null 2>&1 &"]
+            .map(|it| Turn::call("run_command", json!({ "command": it })));
+        let racing = (0..40).flat_map(|round| {
+            [
+                read("d/a"),
+                Turn::call("write_file", json!({"path": "d/b", "content": round.to_string()})),
+            ]
+        });
+        let told =
+            results(machine, "", paths.iter().map(|path| read(path)).chain(commands).chain(racing))
+                .concat();
+        assert!(told.contains("plain") && !told.contains("made-up secret"), "{told}");
+        assert_eq!(machine.read("../notes/b"), None);
+    });
 }

@@ -6,21 +6,28 @@ mod audit;
 mod bad_models;
 mod clients;
 mod config;
+mod credentials;
 mod files;
 mod hook;
 mod inspection;
 mod install;
+mod leash;
 mod listener;
 mod network;
 mod policy;
+mod presets;
 mod processes;
+mod properties;
 mod real_model;
+mod reduced;
 mod report;
 mod runs;
 mod setup;
 mod terminal;
 mod tools;
 mod trail;
+mod undo;
+mod work;
 
 use std::path::Path;
 

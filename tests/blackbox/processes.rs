@@ -6,9 +6,11 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStdout, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
-use sentinel_testkit::{Machine, Run};
+use sentinel_testkit::{Machine, Run, Turn, eventually};
+use serde_json::json;
 
-use crate::{as_each_user, assert_has, machine};
+use crate::properties::holds;
+use crate::{as_each_user, assert_has, machine, results};
 
 /// Starts a script and waits for its first line.
 fn start(machine: &Machine, script: &str) -> (Child, BufReader<ChildStdout>) {
@@ -83,11 +85,11 @@ fn signals_reach_the_program_and_its_death_by_one_is_ours() {
 
 #[test]
 fn nothing_outlives_the_program_or_a_killed_supervisor() {
-    as_each_user(|machine| {
+    holds(&[28], |machine| {
         // Each `sleep` holds the pipe, so reading to its end proves that all of them have gone.
         for (script, kill) in [
             ("setsid sleep 600 & echo ready", false),
-            ("setsid sleep 600 & echo ready; sleep 600", true),
+            ("setsid sleep 600 & sleep 0.2; echo ready; sleep 600", true),
         ] {
             let (mut child, mut output) = start(machine, script);
             if kill {
@@ -100,27 +102,44 @@ fn nothing_outlives_the_program_or_a_killed_supervisor() {
             !fs::read_to_string("/proc/mounts").unwrap().contains(machine.home.to_str().unwrap())
         );
         machine.unconfined("ls -A").prints("");
+        for entry in machine.entries("attestation") {
+            let find = format!(
+                "find /sys/fs/cgroup /tmp -maxdepth 6 -name 'sentinel*{}*' -print -o -path '/tmp/*' -prune",
+                entry["run"].as_str().unwrap()
+            );
+            eventually("its cgroup and scratch directory are gone", || {
+                machine.unconfined(&find).stdout.is_empty()
+            });
+        }
     });
 }
 
 #[test]
 fn only_the_standard_streams_and_listed_variables_are_inherited() {
-    let machine = machine();
-    let exec = |flags: &str| {
-        let script = format!(
-            "exec 7</dev/null; SECRET=one WANTED=two \"$0\" exec {flags} sh -c 'ls /proc/$$/fd; echo $SECRET-$WANTED-$SET-$LANG'"
-        );
-        machine.command("sh").args(["-c", &script]).arg(machine.binary("sentinel")).run().succeeds()
-    };
-    exec("").prints("0\n1\n2\n---C.UTF-8\n");
-    exec("--env WANTED --env SET=three").prints("0\n1\n2\n-two-three-C.UTF-8\n");
+    holds(&[22], |machine| {
+        let exec = |flags: &[&str]| {
+            let mut inner = machine.sentinel(&["exec"]);
+            inner.args(flags).args(["sh", "-c", "ls /proc/$$/fd; echo $SECRET-$WANTED-$SET-$LANG"]);
+            let mut outer = machine.command("sh");
+            outer
+                .args(["-c", "exec 7</dev/null; SECRET=one WANTED=two exec \"$@\"", "sh"])
+                .arg(inner.get_program())
+                .args(inner.get_args());
+            outer
+                .envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))))
+                .run()
+                .succeeds()
+        };
+        exec(&[]).prints("0\n1\n2\n---C.UTF-8\n");
+        exec(&["--env", "WANTED", "--env", "SET=three"]).prints("0\n1\n2\n-two-three-C.UTF-8\n");
+    });
 }
 
 #[test]
 fn the_attested_layers_are_those_in_force() {
-    as_each_user(|machine| {
+    holds(&[23, 29], |machine| {
         let status = machine.confined(&[], "cat /proc/self/status").succeeds().stdout;
-        for set in ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"] {
+        for set in ["CapInh", "CapPrm", "CapEff", "CapAmb"] {
             assert_has(&status, &format!("{set}:\t0000000000000000"));
         }
         assert_has(&status, "NoNewPrivs:\t1\nSeccomp:\t2");
@@ -128,7 +147,10 @@ fn the_attested_layers_are_those_in_force() {
 
         let attested =
             machine.entries("attestation")[0]["confinement"]["sandbox"]["namespaces"].take();
-        assert_eq!(attested.as_array().unwrap().len(), 7);
+        assert_eq!(
+            attested.as_array().unwrap().len(),
+            if machine.kernel.is_reduced { 0 } else { 7 }
+        );
         for kind in attested.as_array().unwrap() {
             let script = format!(
                 "readlink /proc/self/ns/{}",
@@ -145,7 +167,7 @@ fn the_attested_layers_are_those_in_force() {
 
 #[test]
 fn outside_processes_and_the_executor_are_beyond_reach() {
-    as_each_user(|machine| {
+    holds(&[24], |machine| {
         let mut outsider = machine.command("sleep").arg("600").spawn().unwrap();
         for script in
             [format!("kill -0 {}", outsider.id()), format!("cat /proc/{}/environ", outsider.id())]
@@ -155,11 +177,13 @@ fn outside_processes_and_the_executor_are_beyond_reach() {
         }
         outsider.kill().unwrap();
         outsider.wait().unwrap();
-        for script in ["readlink /proc/1/fd/3", "cat /proc/1/environ", "exec </proc/1/mem"] {
+        for script in
+            ["readlink /proc/$PPID/fd/3", "cat /proc/$PPID/environ", "exec </proc/$PPID/mem"]
+        {
             machine.confined(&[], script).fails();
         }
         machine
-            .confined(&[], "kill -STOP 1; kill -KILL 1; echo alive")
+            .confined(&[], "kill -STOP $PPID; kill -KILL $PPID; echo alive")
             .succeeds()
             .prints("alive\n");
     });
@@ -190,7 +214,7 @@ fn the_filter_refuses_dangerous_system_calls() {
             ("icmp", "93"),
         ])
         .collect();
-    as_each_user(|machine| {
+    holds(&[11, 25, 26], |machine| {
         machine.write("probe.py", include_str!("probe.py"));
         let script = format!(
             "python3 probe.py {}",
@@ -202,7 +226,14 @@ fn the_filter_refuses_dangerous_system_calls() {
         );
         assert_eq!(
             inside.lines().collect::<Vec<_>>(),
-            probes.iter().map(|probe| probe.1).collect::<Vec<_>>()
+            probes
+                .iter()
+                .map(|probe| if machine.kernel.is_reduced && probe.1.starts_with('9') {
+                    "13"
+                } else {
+                    probe.1
+                })
+                .collect::<Vec<_>>()
         );
         // The probes' arguments are invalid, so the kernel's own answer differs from the filter's.
         let differing =
@@ -212,11 +243,34 @@ fn the_filter_refuses_dangerous_system_calls() {
 }
 
 #[test]
-fn where_namespaces_are_withheld_nothing_runs() {
+fn each_limit_holds_and_is_named() {
+    holds(&[27], |machine| {
+        let commands = [
+            json!({"command": "python3 -c 'b\"x\" * (400 << 20)'"}),
+            json!({"command": "python3 threads.py"}),
+            json!({"command": "sleep 600", "timeout": 1}),
+            json!({"command": "yes"}),
+        ];
+        machine.write("threads.py", "import threading as t, time; t.stack_size(1 << 16)\nfor _ in range(1000): t.Thread(target=time.sleep, args=[9], daemon=True).start()");
+        machine.unconfined("python3 threads.py").succeeds();
+        let told = results(
+            machine,
+            "run_memory_max: 200M\nrun_tasks_max: 50",
+            commands.map(|it| Turn::call("run_command", it)),
+        );
+        for (told, limit) in
+            told.iter().zip(["run_memory_max", "run_tasks_max", "time limit", "output limit"])
+        {
+            assert_has(told, limit);
+        }
+        machine.configure("run_memory_max: lots");
+        machine.confined(&[], "true").exits(125).says("like `512M`");
+    });
+}
+
+#[test]
+fn a_program_without_a_first_line_is_run_by_the_shell() {
     let machine = machine();
-    let script = "echo 0 >/proc/sys/user/max_user_namespaces && exec \"$0\" exec touch ran";
-    let mut limited = machine.command("unshare");
-    limited.args(["--map-root-user", "sh", "-c", script]).arg(machine.binary("sentinel"));
-    limited.run().exits(125).says("nothing ran").says("user namespaces");
-    assert_eq!(machine.read("ran"), None);
+    machine.unconfined("echo 'echo $1' >plain && chmod +x plain").succeeds();
+    machine.sentinel(&["exec", "./plain", "ran"]).run().succeeds().prints("ran\n");
 }

@@ -154,10 +154,13 @@ fn runs_and_show_read_the_history_and_the_attestation() {
     assert_eq!(kinds.join(" "), expected);
     assert_eq!(
         (&events[2]["write"], &events[2]["hidden"]),
-        (&json!([machine.workspace]), &json!([hidden]))
+        (&json!([machine.workspace, "/run/sentinel/cache"]), &json!([hidden]))
     );
     assert!(events[2]["landlock_abi"].as_u64().unwrap() >= 1);
-    assert_eq!(events[3]["egress"], json!({"default": "deny", "hosts": ["a.test"]}));
+    assert_eq!(
+        events[3]["egress"],
+        json!({"default": "deny", "hosts": ["a.test"], "secrets": [], "published": []})
+    );
     assert_eq!(
         events[4]["usage"],
         json!({"input_tokens": 11, "output_tokens": 7, "cached_tokens": 0})

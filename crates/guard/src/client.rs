@@ -61,7 +61,7 @@ impl Client {
     }
 
     /// The client's own directory in the user's home.
-    pub(crate) fn home(self, places: &Places) -> PathBuf {
+    pub fn home(self, places: &Places) -> PathBuf {
         let (name, usual) = match self {
             Self::ClaudeCode => ("CLAUDE_CONFIG_DIR", ".claude"),
             Self::Codex => ("CODEX_HOME", ".codex"),
@@ -90,6 +90,14 @@ impl Client {
         let directory = program.parent()?;
         let state = directory.parent().filter(|hooks| hooks.ends_with("hooks"))?.parent()?;
         Some((Self::named(directory.file_name()?.to_str()?)?, state))
+    }
+
+    /// The `hooks` of a settings file that registers ours and no other.
+    pub fn hooks(self, places: &Places) -> Value {
+        self.events()
+            .iter()
+            .map(|event| (*event, json!([{"hooks": [self.handler(places)]}])))
+            .collect()
     }
 
     fn handler(self, places: &Places) -> Value {

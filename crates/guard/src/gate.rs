@@ -19,6 +19,7 @@ pub struct Gate {
     recorder: Recorder,
     /// The hook client whose calls these are, and the directory that it stands in.
     client: Option<(Client, String)>,
+    unattended: bool,
 }
 
 /// Evidence that policy allowed this exact action and that the trail holds it.
@@ -49,12 +50,22 @@ pub enum Admission {
 
 impl Gate {
     pub fn new(policy: Policy, recorder: Recorder) -> Self {
-        Self { policy, recorder, client: None }
+        Self { policy, recorder, client: None, unattended: false }
     }
 
     /// A gate for a hook client. Such an agent is not confined, so its violations escalate.
     pub fn for_client(policy: Policy, recorder: Recorder, client: Client, cwd: &Path) -> Self {
-        Self { policy, recorder, client: Some((client, cwd.display().to_string())) }
+        Self {
+            policy,
+            recorder,
+            client: Some((client, cwd.display().to_string())),
+            unattended: false,
+        }
+    }
+
+    /// With nobody to ask, what would ask is denied.
+    pub(crate) fn unattended(self, unattended: bool) -> Self {
+        Self { unattended, ..self }
     }
 
     pub fn policy(&self) -> &Policy {
@@ -144,7 +155,7 @@ impl Gate {
             Verdict::Deny(finding) => {
                 (Verdict::Deny(finding.clone()), finding.reason.is_violation())
             }
-            Verdict::Ask(mut finding) if !client.can_ask() => {
+            Verdict::Ask(mut finding) if self.unattended || !client.can_ask() => {
                 finding.remedy = format!(
                     "this needs a person, whom `{client}` cannot ask, so they can do it themselves; otherwise {}",
                     finding.remedy

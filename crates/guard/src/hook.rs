@@ -1,16 +1,19 @@
 //! Answers one message from Claude Code or Codex.
 
 mod payload;
+mod supervised;
 
 use std::path::{Path, PathBuf};
 
 use sentinel_policy::inspect::{self, ToolUse};
 use sentinel_policy::mask::Masker;
 use sentinel_policy::{Action, Finding, Policy, Reason, Verdict, text};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 pub use self::payload::MAX_BYTES;
 use self::payload::{Kind, Payload};
+pub use self::supervised::{SUPERVISED, SUPERVISOR, Supervised, ask_supervisor};
 use crate::install::{self, Health};
 use crate::places::variable;
 use crate::record::{Decision, Event, Ran};
@@ -31,7 +34,7 @@ pub struct Hook {
     installed: bool,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     /// No objection. Answering `allow` would skip the user's own permission prompts.
     Silence,
@@ -69,27 +72,11 @@ impl Hook {
             run: payload.session.clone(),
             policy: policy.as_ref().ok().map(Policy::digest),
             masker: masker(),
+            reported: false,
         };
         let recorder = Recorder::open(&self.places, &project.id()?, identity)?;
-        let event = match &payload.kind {
+        match &payload.kind {
             Kind::Before(tool) => return self.judge(tool, &payload, policy, recorder),
-            Kind::After { tool, status, output } => {
-                let arguments = policy.map_or_else(
-                    |_| json!({"data": payload.input}),
-                    |it| self.action(tool, &payload, &it).arguments,
-                );
-                let ran = Some(Ran { tool: tool.clone(), arguments });
-                Event::Outcome {
-                    call: payload.call,
-                    status: (*status).to_owned(),
-                    output: *output,
-                    ran,
-                }
-            }
-            Kind::Session(source) => Event::Session {
-                source: source.clone(),
-                directory: project.workspace.display().to_string(),
-            },
             Kind::Settings(file) => return self.watch_settings(file, &project, &recorder),
             Kind::Probe => {
                 policy?;
@@ -100,9 +87,11 @@ impl Hook {
                     .transact(|standing| (Vec::new(), standing.level(self.client.name())))?;
                 return Ok(Reply::Json(json!({ "level": level }).to_string()));
             }
-            Kind::Other => return Ok(Reply::Silence),
-        };
-        recorder.record(event)?;
+            Kind::After { .. } | Kind::Session(_) | Kind::Other => {}
+        }
+        event(self.client, &payload, &project, policy.as_ref().ok())
+            .into_iter()
+            .try_for_each(|event| recorder.record(event))?;
         Ok(Reply::Silence)
     }
 
@@ -113,16 +102,6 @@ impl Hook {
             self.places.state = state;
         }
         project.policy(&self.places, operator?, Extra::None)
-    }
-
-    fn action(&self, tool: &str, payload: &Payload, policy: &Policy) -> Action {
-        let call = ToolUse {
-            tool,
-            input: &payload.input,
-            cwd: &payload.cwd,
-            provider_host: self.client.provider_host(),
-        };
-        inspect::action(&call, policy, &DiskFacts)
     }
 
     fn judge(
@@ -159,13 +138,8 @@ impl Hook {
                 return Ok(verdict("deny", &finding));
             }
         };
-        let action = self.action(tool, payload, &policy);
-        let gate = Gate::for_client(policy, recorder, self.client, &payload.cwd);
-        Ok(match gate.admit(&payload.call, action, Clearance::Automatic)? {
-            Admission::Permitted(_) => Reply::Silence,
-            Admission::Held(_, finding) => verdict("ask", &finding),
-            Admission::Refused(finding) => verdict("deny", &finding),
-        })
+        let action = action(self.client, tool, payload, &policy);
+        admit(&Gate::for_client(policy, recorder, self.client, &payload.cwd), payload, action)
     }
 
     /// A running client reloads its settings, so a change that would unhook it is kept from loading.
@@ -189,6 +163,53 @@ impl Hook {
                 "this change of settings would switch Sentinel off, so this session ignores it\n help: `sentinel init {client}` restores the hook, and `sentinel disable {client}` removes it"
             )),
         })
+    }
+}
+
+fn action(client: Client, tool: &str, payload: &Payload, policy: &Policy) -> Action {
+    let call = ToolUse {
+        tool,
+        input: &payload.input,
+        cwd: &payload.cwd,
+        provider_host: client.provider_host(),
+    };
+    inspect::action(&call, policy, &DiskFacts)
+}
+
+fn admit(gate: &Gate, payload: &Payload, action: Action) -> Result<Reply, GuardError> {
+    Ok(match gate.admit(&payload.call, action, Clearance::Automatic)? {
+        Admission::Permitted(_) => Reply::Silence,
+        Admission::Held(_, finding) => verdict("ask", &finding),
+        Admission::Refused(finding) => verdict("deny", &finding),
+    })
+}
+
+/// The entry for a message that only tells us something.
+fn event(
+    client: Client,
+    payload: &Payload,
+    project: &Project,
+    policy: Option<&Policy>,
+) -> Option<Event> {
+    match &payload.kind {
+        Kind::After { tool, status, output } => {
+            let arguments = policy.map_or_else(
+                || json!({"data": payload.input}),
+                |it| action(client, tool, payload, it).arguments,
+            );
+            let ran = Some(Ran { tool: tool.clone(), arguments });
+            Some(Event::Outcome {
+                call: payload.call.clone(),
+                status: (*status).to_owned(),
+                output: *output,
+                ran,
+            })
+        }
+        Kind::Session(source) => Some(Event::Session {
+            source: source.clone(),
+            directory: project.workspace.display().to_string(),
+        }),
+        Kind::Before(_) | Kind::Settings(_) | Kind::Probe | Kind::Other => None,
     }
 }
 

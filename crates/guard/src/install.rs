@@ -308,7 +308,7 @@ pub fn refresh(places: &Places) -> Result<(), GuardError> {
 }
 
 /// Replaces the copy in one step, unless it is the same or from a later release.
-fn copy_hook(places: &Places, client: Client) -> Result<(), GuardError> {
+pub fn copy_hook(places: &Places, client: Client) -> Result<(), GuardError> {
     let source = env::current_exe()
         .map_err(GuardError::reading(Path::new(HOOK_NAME)))?
         .with_file_name(HOOK_NAME);

@@ -18,6 +18,9 @@ pub struct Record {
     pub run: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy: Option<Digest>,
+    /// It came from inside a sandbox, where any program could have sent it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reported: bool,
     #[serde(flatten)]
     pub event: Event,
 }
@@ -71,6 +74,14 @@ pub enum Event {
         category: String,
         kind: String,
         action: String,
+    },
+    /// A person has granted, revoked or undone something.
+    Change {
+        what: String,
+    },
+    /// A file that would have run later, outside the sandbox, was kept from doing so.
+    SetAside {
+        what: String,
     },
     /// A run has finished or parked.
     RunStatus {

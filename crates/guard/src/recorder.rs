@@ -20,6 +20,8 @@ pub struct Identity {
     pub policy: Option<Digest>,
     /// Knows the secrets that this agent could come across.
     pub masker: Masker,
+    /// The events are a confined client's own word.
+    pub reported: bool,
 }
 
 /// Clones share one writer and one queue.
@@ -95,7 +97,7 @@ impl Recorder {
     }
 
     fn stamp(&self, mut event: Event) -> Record {
-        let Identity { agent, run, policy, masker } = &self.0.identity;
+        let Identity { agent, run, policy, masker, reported } = &self.0.identity;
         mask(&mut event, masker);
         let (user, host) = (Self::user().to_owned(), self.0.host.clone());
         Record {
@@ -105,6 +107,7 @@ impl Recorder {
             agent: agent.clone(),
             run: masker.bounded(run),
             policy: *policy,
+            reported: *reported,
             event,
         }
     }
@@ -149,6 +152,7 @@ fn mask(event: &mut Event, masker: &Masker) {
         Event::Session { source, directory } => [source, directory].into_iter().for_each(clean),
         Event::Inspection { model, kind, .. } => [model, kind].into_iter().for_each(clean),
         Event::Settings { file, .. } => clean(file),
+        Event::Change { what } | Event::SetAside { what } => clean(what),
         Event::Attestation { .. }
         | Event::Approval { .. }
         | Event::RunStatus { .. }

@@ -107,8 +107,16 @@ impl Agent {
         };
         let [user, host, agent, run] = Default::default();
         let time = Timestamp::from_second(self.now).unwrap();
-        let record =
-            Record { time, user, host, agent, run, policy: None, event: Event::Decision(call) };
+        let record = Record {
+            time,
+            user,
+            host,
+            agent,
+            run,
+            policy: None,
+            reported: false,
+            event: Event::Decision(call),
+        };
         self.history.absorb(&Entry { seq: self.seq, record });
     }
 

@@ -9,10 +9,14 @@ use sentinel_muzzle::{Dialect, Overrides, Price, Provider};
 use sentinel_policy::document::{Document, Enforcement, Grants, Rules};
 use sentinel_policy::yaml::{self, or_default};
 use sentinel_policy::{Endpoint, HostError};
+use sentinel_sandbox::Quota;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Budgets;
 use crate::{HarnessError, tools};
+
+/// Enough for a parallel build with its threads, and far from what stops a machine.
+pub(crate) const DEFAULT_TASKS: u64 = 4096;
 
 /// Tools that a configuration may name although this release does not have them.
 const LATER_TOOLS: &[&str] =
@@ -44,6 +48,9 @@ pub(crate) struct Config {
     pub tools: BTreeMap<ToolName, ToolSetting>,
     pub max_steps: Option<NonZeroU32>,
     pub fs_sandbox: Option<bool>,
+    pub undo: Option<bool>,
+    run_memory_max: Option<Size>,
+    run_tasks_max: Option<NonZeroU32>,
     #[serde(deserialize_with = "or_default")]
     policy: Rules,
     #[serde(deserialize_with = "or_default")]
@@ -51,10 +58,8 @@ pub(crate) struct Config {
     #[serde(deserialize_with = "or_default")]
     sandbox: Grants,
 
-    // Protections that this release does not provide. Asking for one is reported.
+    // This release does not provide it. Asking for it is reported.
     leashed_user: Option<String>,
-    run_memory_max: Option<String>,
-    run_tasks_max: Option<NonZeroU32>,
 
     // Checked, and without effect in this release.
     run_mirror: Option<bool>,
@@ -112,6 +117,11 @@ pub(crate) enum ToolSetting {
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct ToolName(String);
+
+/// In bytes.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Size(u64);
 
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
@@ -172,8 +182,6 @@ impl Settings {
                 config.muzzle_enabled == Some(false),
                 "`muzzle_enabled: false` asks for no inspection of model traffic",
             ),
-            (config.run_memory_max.is_some(), "`run_memory_max` is not enforced in this release"),
-            (config.run_tasks_max.is_some(), "`run_tasks_max` is not enforced in this release"),
             (
                 config.leashed_user.as_ref().is_some_and(is_other_user),
                 "`leashed_user` is not the user who is running this",
@@ -190,6 +198,20 @@ impl Settings {
             _ => Ok(gaps),
         }
     }
+
+    /// The gap that the lack of user namespaces is.
+    pub(crate) fn reduced_mode(&self, obstacle: &str) -> Result<String, HarnessError> {
+        if self.config.profile != Profile::Development {
+            return Err(HarnessError::Config {
+                file: self.places.config.clone().unwrap_or_default(),
+                problem: format!(
+                    "user namespaces are withheld ({obstacle}), and a strict profile refuses the reduced mode"
+                ),
+                help: "`sentinel doctor` says how to get the full mode".to_owned(),
+            });
+        }
+        Ok("user namespaces are withheld, so this is the reduced mode: programs see the names of files and processes outside, and have no /tmp; `sentinel doctor` says how to get the full mode".to_owned())
+    }
 }
 
 impl Config {
@@ -198,6 +220,13 @@ impl Config {
             policy: self.policy.clone(),
             enforcement: self.enforcement.clone(),
             sandbox: self.sandbox.clone(),
+        }
+    }
+
+    pub(crate) fn quota(&self) -> Quota {
+        Quota {
+            memory_bytes: self.run_memory_max.as_ref().map(|size| size.0),
+            tasks: Some(self.run_tasks_max.map_or(DEFAULT_TASKS, |it| it.get().into())),
         }
     }
 
@@ -222,6 +251,27 @@ impl TryFrom<String> for ToolName {
             return Ok(Self(name));
         }
         Err(yaml::unknown("tool", &name, tools::NAMES))
+    }
+}
+
+impl TryFrom<String> for Size {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let text = text.to_uppercase();
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let power =
+            ["", "K", "M", "G", "T"].iter().position(|it| *it == unit.trim_end_matches(['I', 'B']));
+        let bytes = number
+            .trim()
+            .parse::<f64>()
+            .ok()
+            .zip(power)
+            .map(|(number, power)| (number * 1024f64.powi(power as i32)) as u64);
+        bytes
+            .filter(|bytes| *bytes >= 16 << 20)
+            .map(Self)
+            .ok_or("write a size of at least 16M, like `512M` or `2G`")
     }
 }
 

@@ -1,14 +1,14 @@
 //! Joins Leash to a sandbox's network on one side and to the trail on the other.
 
 use std::collections::HashSet;
-use std::io;
-use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::io::{self, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use sentinel_guard::Recorder;
 use sentinel_guard::record::{Decision, Event};
 use sentinel_leash::{Network, Refusal, Sink};
-use sentinel_policy::Endpoint;
+use sentinel_policy::{Endpoint, text};
 use sentinel_sandbox::Dock;
 
 /// A program must not be able to fill the disk by asking for made-up names.
@@ -22,6 +22,7 @@ pub(crate) struct SandboxNetwork(pub Dock);
 /// Records the first decision about each destination, and keeps refusals until they are reported.
 pub(crate) struct EgressLog {
     recorder: Recorder,
+    run: String,
     seen: Mutex<Seen>,
 }
 
@@ -37,14 +38,18 @@ impl Network for SandboxNetwork {
         self.0.tcp(address)
     }
 
-    fn udp(&self, address: SocketAddr) -> io::Result<UdpSocket> {
+    fn udp(&self, address: SocketAddr) -> io::Result<Option<UdpSocket>> {
         self.0.udp(address)
+    }
+
+    fn connect(&self, port: u16) -> io::Result<TcpStream> {
+        self.0.connect(port)
     }
 }
 
 impl EgressLog {
-    pub(crate) fn new(recorder: Recorder) -> Self {
-        Self { recorder, seen: Mutex::default() }
+    pub(crate) fn new(recorder: Recorder, run: &str) -> Self {
+        Self { recorder, run: run.to_owned(), seen: Mutex::default() }
     }
 
     /// The refusals since the last call.
@@ -77,6 +82,16 @@ impl Sink for EgressLog {
         self.recorder.record(event).map_err(io::Error::other)?;
         seen.allowed.insert(endpoint.clone());
         Ok(())
+    }
+
+    fn waiting(&self, endpoint: &Endpoint) {
+        let (host, run) = (endpoint.rule().to_string(), &self.run);
+        // The program may have put the terminal into raw mode.
+        let _ = write!(
+            io::stderr(),
+            "sentinel: a connection to `{endpoint}` is waiting; `sentinel leash allow {} --run {run}` lets it through\r\n",
+            text::shell_word(&host)
+        );
     }
 
     fn refused(&self, refusal: &Refusal) {

@@ -1,5 +1,5 @@
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use sentinel_guard::GuardError;
 use sentinel_muzzle::MuzzleError;
@@ -59,6 +59,28 @@ pub enum HarnessError {
     Busy(String),
     #[error("run `{0}` has asked no question\n help: resume it without `--answer`")]
     NoQuestion(String),
+    #[error(
+        "run `{run}` did not answer: {cause}\n help: `sentinel leash list` shows the sandboxes that are running"
+    )]
+    NotRunning { run: String, cause: io::Error },
+    #[error(
+        "cannot publish port {port}: {cause}\n help: stop the program that has it, or use another"
+    )]
+    Publish { port: u16, cause: io::Error },
+    #[error(
+        "`--unattended` is for an agent CLI\n help: give `claude` or `codex` as the program, and check that it is on your `PATH`"
+    )]
+    NoClient,
+    #[error("cannot take a snapshot: {0}")]
+    Undo(io::Error),
+    #[error("no changes are recorded for `{}`\n help: `sentinel runs` lists runs; `exec` records them for agent CLIs, and with `--undo`", .0.escape_debug())]
+    NoChanges(String),
+}
+
+impl HarnessError {
+    pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        |cause| Self::File { path: path.to_owned(), cause }
+    }
 }
 
 impl From<rusqlite::Error> for HarnessError {

@@ -1,20 +1,32 @@
 //! `sentinel exec`: one program, confined and on the record.
 
+mod preset;
+
 use std::ffi::OsString;
 use std::path::Path;
 
 use sentinel_guard::record::Event;
-use sentinel_guard::{Admission, Clearance, Permit};
+use sentinel_guard::{Admission, Clearance};
 use sentinel_policy::{Action, Effect, text};
 pub use sentinel_sandbox::Exit;
 use sentinel_sandbox::{Launch, Streams};
 use serde_json::json;
 
+pub(crate) use self::preset::Preset;
 use crate::confined::{Confined, Purpose, Scope, new_id};
 use crate::hints::{self, Hint};
 use crate::{HarnessError, Settings};
 
 const CALL: &str = "1";
+
+pub struct Request<'a> {
+    pub scope: Scope,
+    pub command: &'a [OsString],
+    /// For an agent CLI: it asks nobody, and what would ask is denied.
+    pub unattended: bool,
+    /// Record the changes, which is always done for an agent CLI.
+    pub undo: bool,
+}
 
 pub struct Finished {
     pub exit: Exit,
@@ -22,19 +34,65 @@ pub struct Finished {
     pub refused: Option<String>,
 }
 
-/// Runs `command` with this process's streams, and returns once nothing of it is left running.
-pub fn run(
-    scope: &Scope,
-    command: &[OsString],
-    mut warn: impl FnMut(&str),
-) -> Result<Finished, HarnessError> {
+/// Runs the command with this process's streams, and returns once nothing of it is left running.
+pub fn run(request: Request<'_>, mut tell: impl FnMut(&str)) -> Result<Finished, HarnessError> {
+    let Request { mut scope, command, unattended, undo } = request;
     let launch = Launch::begin()?;
     let (settings, streams, run) = (Settings::load()?, Streams::current()?, new_id()?);
-    let purpose =
-        Purpose { agent: "exec", run: &run, trail: None, streams: Some(&streams), lent: None };
-    let confined = Confined::start(launch, &settings, scope, &purpose)?;
-    confined.warnings.iter().for_each(|warning| warn(warning));
+    let arguments = command.get(1..).unwrap_or_default();
+    let preset = command.first().and_then(|program| Preset::of(Path::new(program), unattended));
+    match &preset {
+        Some(preset) => preset.widen(&mut scope, arguments, &settings)?,
+        None if unattended => return Err(HarnessError::NoClient),
+        None => {}
+    }
+    let purpose = Purpose {
+        agent: preset.as_ref().map_or("exec", |it| it.client.name()),
+        run: &run,
+        streams: Some(&streams),
+        preset: preset.as_ref(),
+        undo: undo || preset.is_some() && settings.config.undo != Some(false),
+        ..Purpose::default()
+    };
+    let confined = Confined::start(launch, &settings, &scope, &purpose)?;
+    confined.warnings.iter().for_each(|warning| tell(warning));
 
+    let attached =
+        preset.as_ref().map(|it| it.attach(&confined, &settings, &run, arguments)).transpose();
+    let supervised = attached.and_then(|attached| {
+        let started = supervise(
+            &confined,
+            command,
+            attached.as_ref().map_or(command, |it| &it.command),
+            &streams,
+            &mut tell,
+        );
+        for notice in attached.iter().flat_map(|it| it.gateway.notices.try_iter()) {
+            tell(&format!("Muzzle: {notice}"));
+        }
+        started
+    });
+    let closed = confined.close(&run);
+    closed.warnings.iter().for_each(|warning| tell(warning));
+    if closed.changes > 0 {
+        tell(&format!(
+            "paths changed: {}; see `sentinel diff {run}`, take back with `sentinel undo {run}`",
+            closed.changes
+        ));
+    }
+    let (exit, mut found) = supervised?;
+    found.extend(closed.refusals.iter().map(Hint::from));
+    Ok(Finished { exit, refused: hints::line(&found) })
+}
+
+/// `command` is what the person typed, and `actual` is that with what a preset adds.
+fn supervise(
+    confined: &Confined,
+    command: &[OsString],
+    actual: &[OsString],
+    streams: &Streams,
+    tell: &mut impl FnMut(&str),
+) -> Result<(Exit, Vec<Hint>), HarnessError> {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
     let line = words.iter().map(|word| text::shell_word(word)).collect::<Vec<_>>().join(" ");
     let action = Action {
@@ -43,18 +101,21 @@ pub fn run(
         effects: vec![Effect::Execute],
     };
     let exit = match confined.gate.admit(CALL, action, Clearance::Automatic)? {
-        Admission::Permitted(permit) => start(permit, &confined, command, &streams)?,
+        Admission::Permitted(_permit) => {
+            confined.sandbox.run_in_foreground(actual.to_vec(), streams)?
+        }
         Admission::Held(_, finding) | Admission::Refused(finding) => {
             return Err(HarnessError::Refused(finding));
         }
     };
 
-    let mut found = match (&exit, command.first()) {
+    let found = match (&exit, command.first()) {
         (Exit::Code(0) | Exit::Signal { .. }, _) => confined.hints(None),
         (Exit::NotStarted(_), Some(program)) => {
             Vec::from_iter(hints::program_named(Path::new(program), confined.sandbox.plan()))
         }
-        _ => confined.hints(Some(&words.join(" "))),
+        // A client's arguments are a prompt, and name nothing that it lacked.
+        _ => confined.hints(Some(&if command == actual { words.join(" ") } else { String::new() })),
     };
     confined.sandbox.kill();
     let status = match &exit {
@@ -69,19 +130,7 @@ pub fn run(
         output: None,
         ran: None,
     }) {
-        warn(&error.to_string());
+        tell(&error.to_string());
     }
-    let closed = confined.close(&run);
-    found.extend(closed.refusals.iter().map(Hint::from));
-    closed.warning.as_deref().map(&mut warn);
-    Ok(Finished { exit, refused: hints::line(&found) })
-}
-
-fn start(
-    _: Permit,
-    confined: &Confined,
-    command: &[OsString],
-    streams: &Streams,
-) -> Result<Exit, HarnessError> {
-    Ok(confined.sandbox.run_in_foreground(command.to_vec(), streams)?)
+    Ok((exit, found))
 }

@@ -6,10 +6,12 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use sentinel_guard::Project;
 use sentinel_leash::{Connector, Refusal};
 use sentinel_policy::{Access, Endpoint, Host, Node, Policy, path, text};
-use sentinel_sandbox::{Plan, Reach};
+use sentinel_sandbox::{Confinement, Plan, Quota, Reach};
 
+use crate::config::DEFAULT_TASKS;
 use crate::egress::HOSTS_KEY;
 
 /// A line names this many refusals and counts the rest.
@@ -129,6 +131,39 @@ pub(crate) fn addresses_named(command: &str, connector: &Connector) -> Vec<Hint>
     let what =
         "a connection found no server inside the sandbox, and none outside was granted".to_owned();
     vec![Hint { what, grant: Some((Grant::Host, "HOST:PORT".to_owned())) }]
+}
+
+/// For git, in a workspace that is only a part of its repository.
+pub(crate) fn repository_above(command: &str, project: &Project, plan: &Plan) -> Option<Hint> {
+    let is_outside = || {
+        project.git_directory().is_some_and(|git| plan.reach(&git, Access::Read) != Reach::Shared)
+    };
+    (project.root != project.workspace
+        && words(command).any(|(word, _)| word == "git")
+        && is_outside())
+    .then(|| Hint {
+        what: "the repository starts above the workspace".to_owned(),
+        grant: Some((Grant::Write, project.root.display().to_string())),
+    })
+}
+
+/// `hit` is for memory and for tasks. Only a cgroup tells, so without one a failure names the suspect.
+pub(crate) fn limits(confinement: &Confinement, hit: [bool; 2], has_failed: bool) -> Vec<Hint> {
+    let is_uncounted = has_failed && confinement.limited_by == "rlimits";
+    let Quota { memory_bytes, tasks } = confinement.limits;
+    let memory = memory_bytes
+        .map(|bytes| (format!("{} MiB of memory (`run_memory_max`)", bytes >> 20), true));
+    let tasks = tasks.map(|tasks| {
+        (format!("{tasks} processes and threads (`run_tasks_max`)"), tasks != DEFAULT_TASKS)
+    });
+    let hint = |(limit, hit): (Option<(String, bool)>, bool)| {
+        let (limit, _) = limit.filter(|(_, is_chosen)| hit || is_uncounted && *is_chosen)?;
+        Some(Hint {
+            what: format!("the limit of {limit} {} hit", if hit { "was" } else { "may have been" }),
+            grant: None,
+        })
+    };
+    [memory, tasks].into_iter().zip(hit).filter_map(hint).collect()
 }
 
 fn about(path: &Path, access: Access, plan: &Plan, policy: &Policy) -> Option<Hint> {

@@ -3,13 +3,15 @@
 use std::fs;
 use std::time::Duration;
 
-use sentinel_sandbox::{Launch, Limits};
+use sentinel_sandbox::{Launch, Limits, Mode};
 
 use crate::confined::{Confined, Purpose, Scope, new_id};
 use crate::run::TRAIL;
 use crate::{HarnessError, Settings};
 
 const LIMITS: Limits = Limits { time: Duration::from_secs(10), output_bytes: 4096 };
+
+const REDUCED: &str = "withheld, so sandboxes run in the reduced mode\n help: on Ubuntu, load the AppArmor profile `packaging/sentinel.apparmor`; in Docker, allow user namespaces with a seccomp profile; docs/sandbox.md has both";
 
 pub struct Layer {
     pub name: &'static str,
@@ -30,11 +32,13 @@ pub fn layers(settings: &Settings) -> Result<Vec<Layer>, HarnessError> {
     let workspace = std::env::temp_dir().join(format!("sentinel-doctor-{run}"));
     fs::create_dir(&workspace)
         .map_err(|cause| HarnessError::File { path: workspace.clone(), cause })?;
-    let scope = Scope { workspace, grants: Default::default(), policy: None };
-    let purpose =
-        Purpose { agent: "doctor", run: &run, trail: Some(TRAIL), streams: None, lent: None };
-    let layers = Confined::start(launch, settings, &scope, &purpose)
-        .and_then(|it| try_layers(&it, settings));
+    let scope = Scope { workspace, ..Scope::default() };
+    let purpose = Purpose { agent: "doctor", run: &run, trail: Some(TRAIL), ..Purpose::default() };
+    let layers = Confined::start(launch, settings, &scope, &purpose).and_then(|it| {
+        let layers = try_layers(&it, settings);
+        it.close(&run);
+        layers
+    });
     let _ = fs::remove_dir_all(&scope.workspace);
     layers
 }
@@ -56,12 +60,22 @@ fn try_layers(confined: &Confined, settings: &Settings) -> Result<Vec<Layer>, Ha
     let confinement = confined.sandbox.confinement();
     let own_network = fs::read_link("/proc/self/ns/net").unwrap_or_default();
     let is_apart = format!("[ \"$(readlink /proc/self/ns/net)\" != '{}' ]", own_network.display());
+    let is_full = confinement.mode == Mode::Full;
+    let limit = confinement.limits.tasks.unwrap_or_default();
+    let is_limited = match confinement.limited_by {
+        "rlimits" => passes("! grep -q '^Max processes *unlimited' /proc/self/limits")?,
+        _ => passes("grep -E 'pids|^0:' /proc/self/cgroup")?,
+    };
     Ok(vec![
-        layer("sandbox namespaces", &confinement.namespaces.join(", "), passes(&is_apart)?),
+        if is_full {
+            layer("sandbox namespaces", &confinement.namespaces.join(", "), passes(&is_apart)?)
+        } else {
+            absent("sandbox namespaces", REDUCED)
+        },
         layer(
             "sandbox files",
-            "the workspace is writable, the system is not, and Sentinel's state is out of sight",
-            passes("echo >probe && ! [ -w /usr ] && [ -z \"$(ls -A \"$1\" 2>/dev/null)\" ]")?,
+            "the workspace is writable, and other files and Sentinel's state are out of sight",
+            passes("echo >probe && ! ls /var/log && [ -z \"$(ls -A \"$1\" 2>/dev/null)\" ]")?,
         ),
         match confinement.landlock_abi {
             Some(abi) => layer("sandbox Landlock", &format!("ABI {abi}"), true),
@@ -77,16 +91,29 @@ fn try_layers(confined: &Confined, settings: &Settings) -> Result<Vec<Layer>, Ha
                 "[ \"$(grep -cE '^(Seccomp:.2|NoNewPrivs:.1|CapEff:.0+)$' /proc/self/status)\" = 3 ]",
             )?,
         ),
-        match passes("command -v getent")? {
+        layer(
+            "sandbox processes",
+            "Sentinel's own cannot be read, and no namespace can be made",
+            passes("! cat /proc/$PPID/environ && ! unshare --user true")?,
+        ),
+        layer(
+            "sandbox limits",
+            &format!("{limit} processes, by {}", confinement.limited_by),
+            is_limited,
+        ),
+        match passes(if is_full { "command -v getent" } else { "command -v curl" })? {
             true => layer(
                 "leash",
                 "a host that was not granted is refused",
-                passes("! getent hosts doctor.sentinel.invalid")?
-                    && !confined.hints(None).is_empty(),
+                passes(if is_full {
+                    "! getent hosts doctor.sentinel.invalid"
+                } else {
+                    "! curl -fs doctor.sentinel.invalid"
+                })? && !confined.hints(None).is_empty(),
             ),
             false => absent(
                 "leash",
-                "started, but not tried\n help: install `getent`, which the probe uses",
+                "started, but not tried\n help: install `getent` and `curl`, which the probe uses",
             ),
         },
     ])

@@ -18,7 +18,7 @@ use crate::confined::{Confined, Purpose, Scope, new_id};
 use crate::event::{Event, PendingApproval, Status, Task};
 use crate::state::Step;
 use crate::store::RunLock;
-use crate::{Answer, HarnessError, Interrupter, Settings, State, Store, gateway, models, tools};
+use crate::{Answer, HarnessError, Interrupter, Settings, State, Store, gateway, models};
 
 /// The trail that all runs share.
 pub(crate) const TRAIL: &str = "harness";
@@ -137,9 +137,15 @@ impl Run {
         let (name, provider, id) = (model.name.clone(), model.provider, model.id.clone());
         let is_inspected = fallbacks.iter().chain([&model]).all(|it| it.rules.inspects());
         let outputs = self.store.directory(&self.id);
-        let lent = Some((outputs.as_path(), Path::new(tools::OUTPUTS)));
-        let purpose =
-            Purpose { agent: &task.agent, run: &self.id, trail: Some(TRAIL), streams: None, lent };
+        let undo = settings.config.undo != Some(false);
+        let purpose = Purpose {
+            agent: &task.agent,
+            run: &self.id,
+            trail: Some(TRAIL),
+            outputs: Some(&outputs),
+            undo,
+            ..Purpose::default()
+        };
         let confined = Confined::start(launch, settings, &task.scope, &purpose)?;
         let extensions = self.state.budget_extensions + u32::from(given.extends_budget);
         let account = Account { extensions, ..Account::of(&self.id, &task.agent) };
@@ -192,7 +198,7 @@ impl Run {
         let driven = driver.drive(max_steps);
 
         let closed = confined.close(&self.id);
-        closed.warning.into_iter().for_each(|text| self.note(Event::Warning { text }, frontend));
+        closed.warnings.into_iter().for_each(|text| self.note(Event::Warning { text }, frontend));
         if Interrupter::has_interrupted() && self.state.status != Status::Done {
             self.note(Event::RunCancelled, frontend);
         } else if let Err(error) = driven {

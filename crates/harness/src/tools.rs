@@ -14,7 +14,7 @@ use sentinel_policy::{Access, Action, Effect, Endpoint, Finding, Reason, Target,
 use sentinel_sandbox::{Reach, SandboxError};
 
 pub(crate) use self::call::{Call, NAMES, specs};
-pub(crate) use self::output::OUTPUTS;
+
 use crate::HarnessError;
 use crate::confined::Confined;
 use crate::event::{Outcome, ToolResult};

@@ -90,7 +90,7 @@ pub fn fetch(url: &str, connection: TcpStream) -> Result<Fetched, Error> {
     Ok(Fetched { status: head.status.as_u16(), location, body, more: reader.limit() == 0 })
 }
 
-fn build(
+pub(crate) fn build(
     silence: Duration,
     connect: impl Fn(&Uri) -> io::Result<TcpStream> + Send + Sync + 'static,
 ) -> Agent {

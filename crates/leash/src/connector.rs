@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use sentinel_policy::{Endpoint, Host, HostRule};
 
+use crate::upstream::Upstream;
 use crate::{Refusal, address};
 
 /// Sentinel's console and API. Reaching either would let an agent approve itself.
@@ -20,9 +21,10 @@ pub struct Connector {
     trusted: bool,
 }
 
-/// Addresses that have been judged. Connecting looks nothing up again.
+/// Addresses that have been judged. Connecting looks nothing up again, unless the machine's own
+/// proxy must be used: that one is given the name.
 #[must_use]
-pub struct Route(Vec<SocketAddr>);
+pub struct Route(Vec<SocketAddr>, Option<Upstream>);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -47,6 +49,18 @@ impl Connector {
         &self.allowed
     }
 
+    pub(crate) fn with(&self, rule: &HostRule) -> Self {
+        let mut wider = self.clone();
+        wider.allowed.extend((!self.allowed.contains(rule)).then(|| rule.clone()));
+        wider
+    }
+
+    pub(crate) fn without(&self, rule: &HostRule) -> Self {
+        let mut narrower = self.clone();
+        narrower.allowed.retain(|granted| !rule.withdraws(granted));
+        narrower
+    }
+
     /// Judges the name alone, with no look-up.
     pub fn check(&self, endpoint: &Endpoint) -> Result<(), Refusal> {
         if let Some(rule) = self.forbidden.iter().find(|rule| rule.forbids(endpoint)) {
@@ -69,14 +83,21 @@ impl Connector {
     pub fn route(&self, endpoint: &Endpoint) -> Result<Route, ConnectError> {
         let refused = |refusal| ConnectError::Refused(Box::new(refusal));
         self.check(endpoint).map_err(refused)?;
+        let upstream = Upstream::of(endpoint);
         let addresses = match &endpoint.host {
             host if host.is_localhost() => {
                 vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
             }
             Host::Address(address) => vec![*address],
-            Host::Name(name) => (name.as_str(), 0).to_socket_addrs()?.map(|it| it.ip()).collect(),
+            Host::Name(name) => match (name.as_str(), 0).to_socket_addrs() {
+                // Behind a proxy, outside names often have no address here.
+                Err(_) if upstream.is_some() => Vec::new(),
+                found => found?.map(|it| it.ip()).collect(),
+            },
         };
-        self.keep_reachable(endpoint, addresses).map_err(refused)
+        let Route(kept, _) = self.keep_reachable(endpoint, addresses).map_err(refused)?;
+        let is_outside = kept.iter().all(|it| address::is_public(it.ip()));
+        Ok(Route(kept, upstream.filter(|_| is_outside)))
     }
 
     fn keep_reachable(
@@ -96,12 +117,15 @@ impl Connector {
                 Err(other) => refusal = Some(other),
             }
         }
-        refusal.filter(|_| kept.is_empty()).map_or(Ok(Route(kept)), Err)
+        refusal.filter(|_| kept.is_empty()).map_or(Ok(Route(kept, None)), Err)
     }
 }
 
 impl Route {
     pub fn connect(self) -> io::Result<TcpStream> {
+        if let Some(upstream) = self.1 {
+            return upstream.connect();
+        }
         let share = CONNECT_TIME / self.0.len().clamp(1, 5) as u32;
         let mut failure = None;
         for address in &self.0 {

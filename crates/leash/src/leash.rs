@@ -1,37 +1,34 @@
-//! Serves one sandbox: its listeners, and the connections that come through them.
+//! Serves one sandbox: what it may reach now, and the connections that it has.
 
-use std::collections::{HashMap, HashSet};
-use std::io::{self, PipeReader, PipeWriter};
-use std::net::{
-    IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket,
-};
-use std::os::fd::AsFd;
+use std::collections::HashSet;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use sentinel_policy::{Endpoint, Host, HostRule};
 
-use crate::dns::{self, Answer};
-use crate::{ConnectError, Connector, Refusal, session, workers};
+use crate::doors::{self, Door, Doors, MADE_UP};
+use crate::{ConnectError, Connector, Credentials, Refusal};
 
 /// Where the sandbox's `resolv.conf` and proxy variables point.
 const SERVICE: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 const PROXY_PORT: u16 = 13128;
-
-/// Allowed names get made-up addresses from this network, which is reserved for benchmarks.
-const MADE_UP: (Ipv4Addr, u8) = (Ipv4Addr::new(198, 18, 0, 1), 16);
-const MAX_NAMES: usize = 1024;
-const MAX_CONNECTIONS: usize = 1024;
+pub(crate) const MAX_CONNECTIONS: usize = 1024;
 
 /// How long bytes that a program sent just before its end may take to leave.
 const LINGER: Duration = Duration::from_secs(2);
+/// How long a connection waits for a person.
+const ASKING_TIME: Duration = Duration::from_secs(30);
 
-/// Opens listeners inside the sandbox's network.
-pub trait Network: Send + 'static {
+/// The way into the sandbox's network.
+pub trait Network: Send + Sync + 'static {
     fn tcp(&self, address: SocketAddr) -> io::Result<TcpListener>;
-    fn udp(&self, address: SocketAddr) -> io::Result<UdpSocket>;
+    /// Nothing if its programs have no UDP.
+    fn udp(&self, address: SocketAddr) -> io::Result<Option<UdpSocket>>;
+    /// To a server on its loopback.
+    fn connect(&self, port: u16) -> io::Result<TcpStream>;
 }
 
 /// Hears every decision before it takes effect.
@@ -39,40 +36,52 @@ pub trait Sink: Send + Sync + 'static {
     /// An error stops the connection.
     fn allowed(&self, endpoint: &Endpoint) -> io::Result<()>;
     fn refused(&self, refusal: &Refusal);
+    /// A connection has begun to wait for a person.
+    fn waiting(&self, endpoint: &Endpoint);
+}
+
+#[derive(Default)]
+pub struct Extras {
+    /// A connection to an unlisted host waits for a grant before it is refused.
+    pub asks: bool,
+    pub credentials: Option<Credentials>,
+    /// Listeners on the host, each for the server on that port inside.
+    pub published: Vec<(TcpListener, u16)>,
 }
 
 /// Dropping it closes the listeners and every connection.
 pub struct Leash {
-    shared: Arc<Shared>,
-    acceptor: Option<(PipeWriter, JoinHandle<()>)>,
+    handle: Handle,
+    acceptor: Option<JoinHandle<()>>,
 }
+
+/// Changes what a running sandbox may reach.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
 
 pub(crate) struct Shared {
-    connector: Connector,
+    pub network: Box<dyn Network>,
+    pub asks: bool,
+    pub credentials: Option<Credentials>,
     sink: Arc<dyn Sink>,
+    doors: Mutex<Doors>,
     live: Mutex<Live>,
-    sender_ended: Condvar,
+    changed: Condvar,
 }
 
-#[derive(Default)]
 struct Live {
+    connector: Arc<Connector>,
     /// Connections whose client may still have bytes to deliver.
     senders: usize,
-    upstreams: Vec<Weak<TcpStream>>,
-}
-
-/// What a listener stands for.
-#[derive(Clone)]
-pub(crate) enum Door {
-    Proxy,
-    To(Endpoint),
-}
-
-struct Acceptor<N> {
-    network: N,
-    shared: Arc<Shared>,
-    doors: Vec<(TcpListener, Door)>,
-    names: HashMap<Host, Ipv4Addr>,
+    upstreams: Vec<(Endpoint, Weak<TcpStream>)>,
+    /// Each lets one connection through.
+    passes: Vec<HostRule>,
+    waiting: Vec<Endpoint>,
+    /// A person was asked about these and did not answer, so they wait no more.
+    unanswered: HashSet<Endpoint>,
+    /// How many revocations there have been.
+    epoch: u64,
+    is_over: bool,
 }
 
 impl Leash {
@@ -91,156 +100,139 @@ impl Leash {
             Some(Host::Address(IpAddr::V4(it))) if !it.is_loopback() && !it.is_unspecified() => {
                 Some((*it, 32))
             }
-            Some(Host::Address(_)) => None,
-            Some(host) if host.is_localhost() => None,
-            _ => Some(MADE_UP),
+            _ => None,
         };
-        allowed.iter().filter_map(network).collect::<HashSet<_>>().into_iter().collect()
+        allowed
+            .iter()
+            .filter_map(network)
+            .chain([MADE_UP])
+            .collect::<HashSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     pub fn start(
         network: impl Network,
         connector: Connector,
         sink: Arc<dyn Sink>,
+        extras: Extras,
     ) -> io::Result<Self> {
-        let shared = Arc::new(Shared {
-            connector,
-            sink,
-            live: Mutex::default(),
-            sender_ended: Condvar::new(),
-        });
+        let Extras { asks, credentials, published } = extras;
         let resolver = network.udp((SERVICE, 53).into())?;
-        resolver.set_nonblocking(true)?;
-        let mut acceptor =
-            Acceptor { network, shared: shared.clone(), doors: Vec::new(), names: HashMap::new() };
-        acceptor.listen((SERVICE, PROXY_PORT).into(), Door::Proxy)?;
-        acceptor.forward_addresses()?;
-        let (stopped, stop) = io::pipe()?;
-        let thread = thread::Builder::new().spawn(move || acceptor.run(&resolver, &stopped))?;
-        Ok(Self { shared, acceptor: Some((stop, thread)) })
+        resolver.iter().try_for_each(|resolver| resolver.set_nonblocking(true))?;
+        let mut doors = Doors::new();
+        doors.add(network.tcp((SERVICE, PROXY_PORT).into())?, Door::Proxy)?;
+        connector.allowed().iter().try_for_each(|rule| doors.forward(&network, rule))?;
+        published
+            .into_iter()
+            .try_for_each(|(listener, port)| doors.add(listener, Door::Inward(port)))?;
+        let woken = doors.start()?;
+        let live = Live {
+            connector: Arc::new(connector),
+            senders: 0,
+            upstreams: Vec::new(),
+            passes: Vec::new(),
+            waiting: Vec::new(),
+            unanswered: HashSet::new(),
+            epoch: 0,
+            is_over: false,
+        };
+        let (network, doors, live, changed) =
+            (Box::new(network), doors.into(), live.into(), Condvar::new());
+        let shared = Arc::new(Shared { network, asks, credentials, sink, doors, live, changed });
+        let handle = Handle(shared.clone());
+        let acceptor = thread::Builder::new()
+            .spawn(move || doors::accept(&shared, resolver.as_ref(), &woken))?;
+        Ok(Self { handle, acceptor: Some(acceptor) })
+    }
+
+    pub fn handle(&self) -> &Handle {
+        &self.handle
     }
 }
 
 impl Drop for Leash {
     fn drop(&mut self) {
-        if let Some((stop, thread)) = self.acceptor.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
+        let shared = &self.handle.0;
+        shared.live().is_over = true;
+        shared.changed.notify_all();
+        shared.doors().stop();
+        let _ = self.acceptor.take().map(JoinHandle::join);
         let waited =
-            self.shared
-                .sender_ended
-                .wait_timeout_while(self.shared.live(), LINGER, |live| live.senders > 0);
-        let (live, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        for upstream in live.upstreams.iter().filter_map(Weak::upgrade) {
-            let _ = upstream.shutdown(Shutdown::Both);
-        }
+            shared.changed.wait_timeout_while(shared.live(), LINGER, |live| live.senders > 0);
+        waited.unwrap_or_else(PoisonError::into_inner).0.close(|_| true);
     }
 }
 
-impl<N: Network> Acceptor<N> {
-    fn listen(&mut self, address: SocketAddr, door: Door) -> io::Result<()> {
-        let listener = self.network.tcp(address)?;
-        listener.set_nonblocking(true)?;
-        // Accepted connections inherit this.
-        rustix::net::sockopt::set_tcp_nodelay(&listener, true)?;
-        self.doors.push((listener, door));
-        Ok(())
+impl Handle {
+    pub fn connector(&self) -> Arc<Connector> {
+        self.0.connector()
     }
 
-    /// Makes each granted address and port answer inside as it does outside.
-    fn forward_addresses(&mut self) -> io::Result<()> {
-        let mut opened = HashSet::new();
-        for rule in self.shared.clone().connector.allowed() {
-            let (host, address) = match rule.host() {
-                Some(host) if host.is_localhost() => (host, Ipv4Addr::LOCALHOST),
-                Some(host @ Host::Address(IpAddr::V4(address))) if !address.is_unspecified() => {
-                    (host, *address)
-                }
-                _ => continue,
-            };
-            for &port in rule.ports().iter().filter(|port| opened.insert((address, **port))) {
-                let door = Door::To(Endpoint { host: host.clone(), port });
-                self.listen((address, port).into(), door.clone())?;
-                if host.is_localhost() {
-                    // The kernel may have no IPv6.
-                    let _ = self.listen((Ipv6Addr::LOCALHOST, port).into(), door);
-                }
-            }
-        }
-        Ok(())
+    /// The destinations that wait for a person, and those that are connected.
+    pub fn activity(&self) -> [Vec<Endpoint>; 2] {
+        let live = self.0.live();
+        let connected =
+            live.upstreams.iter().filter(|it| it.1.strong_count() > 0).map(|it| it.0.clone());
+        [live.waiting.clone(), connected.collect()]
     }
 
-    /// Should this thread end early, its listeners close and the sandbox has no network.
-    fn run(mut self, resolver: &UdpSocket, stopped: &PipeReader) {
-        loop {
-            let listeners = self.doors.iter().map(|(listener, _)| listener.as_fd());
-            let sources = [stopped.as_fd(), resolver.as_fd()].into_iter().chain(listeners);
-            let mut waits: Vec<_> =
-                sources.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
-            if rustix::io::retry_on_intr(|| poll(&mut waits, None)).is_err() {
-                return;
-            }
-            let ready: Vec<_> = waits.iter().map(|wait| !wait.revents().is_empty()).collect();
-            let [stop, asked, knocked @ ..] = ready.as_slice() else { return };
-            for ((listener, door), _) in
-                self.doors.iter().zip(knocked).filter(|(_, knocked)| **knocked)
-            {
-                // At the end, those still queued are served too: they may hold a last upload.
-                let queued = listener.incoming().map_while(Result::ok);
-                queued
-                    .take(if *stop { MAX_CONNECTIONS } else { 1 })
-                    .for_each(|it| self.admit(it, door));
-            }
-            if *asked {
-                dns::serve_one(resolver, |host| self.look_up(host));
-            }
-            if *stop {
-                return;
-            }
+    /// For the rest of the run, or for one connection. No grant beats a forbid.
+    pub fn allow(&self, rule: &HostRule, once: bool) {
+        // Where no listener can be had, the proxy still serves.
+        let _ = self.0.doors().forward(&*self.0.network, rule);
+        let mut live = self.0.live();
+        if once {
+            live.passes.push(rule.clone());
+        } else {
+            live.connector = Arc::new(live.connector.with(rule));
         }
+        self.0.changed.notify_all();
     }
 
-    fn admit(&self, client: TcpStream, door: &Door) {
-        let Some(sender) = Sender::count(&self.shared) else { return };
-        let door = door.clone();
-        // If no thread can be had, the connection closes.
-        let _ = workers::spawn(move || session::serve(client, door, sender));
+    /// Withdraws every grant of that very host, and closes its connections. False if there was none.
+    pub fn revoke(&self, rule: &HostRule) -> bool {
+        let mut live = self.0.live();
+        let (connector, passes) = (live.connector.without(rule), live.passes.len());
+        live.passes.retain(|pass| !rule.withdraws(pass));
+        let mut found = connector.allowed().len() < live.connector.allowed().len()
+            || live.passes.len() < passes;
+        let before = live.connector.clone();
+        found |= live.close(|to| {
+            connector.check(to).is_err() && (rule.forbids(to) || before.check(to).is_ok())
+        });
+        (live.connector, live.epoch) = (Arc::new(connector), live.epoch + 1);
+        found
+    }
+}
+
+impl Live {
+    /// True if there was any to close.
+    fn close(&self, is_meant: impl Fn(&Endpoint) -> bool) -> bool {
+        let meant =
+            self.upstreams.iter().filter(|it| is_meant(&it.0)).filter_map(|it| it.1.upgrade());
+        // The relays on both sides end with this.
+        meant.fold(false, |_, upstream| {
+            let _ = upstream.shutdown(Shutdown::Both);
+            true
+        })
     }
 
-    /// No question ever goes upstream from here: a name is looked up only to connect to it.
-    fn look_up(&mut self, host: Host) -> Answer {
-        if let Some(address) = self.names.get(&host) {
-            return Answer::Address(*address);
+    /// The connector for one connection to `endpoint`, which uses up a pass if it needs one.
+    fn admit(&mut self, endpoint: &Endpoint) -> Option<Arc<Connector>> {
+        if !matches!(self.connector.check(endpoint), Err(Refusal::Unlisted(_))) {
+            return Some(self.connector.clone());
         }
-        let connector = &self.shared.clone().connector;
-        let ports =
-            connector.allowed().iter().filter(|rule| rule.names(&host)).flat_map(HostRule::ports);
-        let endpoints: HashSet<_> =
-            ports.map(|&port| Endpoint { host: host.clone(), port }).collect();
-        let refusals: Vec<_> =
-            endpoints.iter().filter_map(|it| connector.check(it).err()).collect();
-        if refusals.len() == endpoints.len() {
-            self.shared.refuse(&refusals.into_iter().next().unwrap_or(Refusal::UnlistedName(host)));
-            return Answer::NoSuchName;
-        }
-        if self.names.len() >= MAX_NAMES {
-            return Answer::Failure;
-        }
-        let address = Ipv4Addr::from_bits(MADE_UP.0.to_bits() + 1 + self.names.len() as u32);
-        for endpoint in endpoints {
-            // This fails only where the sandbox's own server holds the port on every address.
-            let _ = self.listen((address, endpoint.port).into(), Door::To(endpoint));
-        }
-        self.names.insert(host, address);
-        Answer::Address(address)
+        let pass = self.passes.iter().position(|pass| pass.allows(endpoint))?;
+        Some(Arc::new(self.connector.with(&self.passes.swap_remove(pass))))
     }
 }
 
 impl Shared {
     /// Judges, reports, and only then connects.
     pub(crate) fn connect(&self, endpoint: &Endpoint) -> Result<Arc<TcpStream>, ConnectError> {
-        let route = self.connector.route(endpoint).inspect_err(|error| {
+        let (connector, epoch) = self.await_grant(endpoint);
+        let route = connector.route(endpoint).inspect_err(|error| {
             if let ConnectError::Refused(refusal) = error {
                 self.refuse(refusal);
             }
@@ -248,13 +240,50 @@ impl Shared {
         self.sink.allowed(endpoint)?;
         let upstream = Arc::new(route.connect()?);
         let mut live = self.live();
-        live.upstreams.retain(|it| it.strong_count() > 0);
-        live.upstreams.push(Arc::downgrade(&upstream));
+        // A revocation may have come while we were connecting.
+        if live.epoch != epoch {
+            live.connector
+                .check(endpoint)
+                .map_err(|refusal| ConnectError::Refused(Box::new(refusal)))?;
+        }
+        live.upstreams.push((endpoint.clone(), Arc::downgrade(&upstream)));
         Ok(upstream)
+    }
+
+    fn await_grant(&self, endpoint: &Endpoint) -> (Arc<Connector>, u64) {
+        let mut live = self.live();
+        let mut admitted = live.admit(endpoint);
+        if admitted.is_none() && self.asks && !live.unanswered.contains(endpoint) {
+            let is_first = !live.waiting.contains(endpoint);
+            live.waiting.push(endpoint.clone());
+            drop(live);
+            if is_first {
+                self.sink.waiting(endpoint);
+            }
+            let waited = self.changed.wait_timeout_while(self.live(), ASKING_TIME, |live| {
+                admitted = live.admit(endpoint);
+                admitted.is_none() && !live.is_over
+            });
+            live = waited.unwrap_or_else(PoisonError::into_inner).0;
+            let own = live.waiting.iter().position(|it| it == endpoint);
+            own.map(|own| live.waiting.swap_remove(own));
+            if admitted.is_none() && live.unanswered.len() < MAX_CONNECTIONS {
+                live.unanswered.insert(endpoint.clone());
+            }
+        }
+        (admitted.unwrap_or_else(|| live.connector.clone()), live.epoch)
     }
 
     pub(crate) fn refuse(&self, refusal: &Refusal) {
         self.sink.refused(refusal);
+    }
+
+    pub(crate) fn connector(&self) -> Arc<Connector> {
+        self.live().connector.clone()
+    }
+
+    pub(crate) fn doors(&self) -> MutexGuard<'_, Doors> {
+        self.doors.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn live(&self) -> MutexGuard<'_, Live> {
@@ -266,9 +295,9 @@ impl Shared {
 pub(crate) struct Sender(pub Arc<Shared>);
 
 impl Sender {
-    fn count(shared: &Arc<Shared>) -> Option<Self> {
+    pub(crate) fn count(shared: &Arc<Shared>) -> Option<Self> {
         let mut live = shared.live();
-        live.upstreams.retain(|it| it.strong_count() > 0);
+        live.upstreams.retain(|it| it.1.strong_count() > 0);
         if live.senders.max(live.upstreams.len()) >= MAX_CONNECTIONS {
             return None;
         }
@@ -280,6 +309,6 @@ impl Sender {
 impl Drop for Sender {
     fn drop(&mut self) {
         self.0.live().senders -= 1;
-        self.0.sender_ended.notify_all();
+        self.0.changed.notify_all();
     }
 }

@@ -6,14 +6,19 @@
 mod address;
 pub mod client;
 mod connector;
+mod credentials;
 mod dns;
+mod doors;
+mod intercept;
 mod leash;
 mod refusal;
 mod relay;
 mod request;
 mod session;
+mod upstream;
 mod workers;
 
 pub use connector::{ConnectError, Connector, Route};
-pub use leash::{Leash, Network, Sink};
+pub use credentials::{Credential, Credentials};
+pub use leash::{Extras, Handle, Leash, Network, Sink};
 pub use refusal::Refusal;

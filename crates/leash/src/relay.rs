@@ -1,13 +1,27 @@
 //! Moves bytes between two sockets, inside the kernel once there are many.
 
 use std::io::{self, Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 
 use rustix::io::retry_on_intr;
 use rustix::pipe::{self, SpliceFlags};
 
 const BUFFER_BYTES: usize = 16 << 10;
 const PIPE_BYTES: usize = 256 << 10;
+
+pub(crate) fn both_ways(one: TcpStream, other: TcpStream) -> io::Result<()> {
+    let carry = |from: TcpStream, to: TcpStream| {
+        let _ = to.shutdown(if pump(&from, &to, u64::MAX).is_ok() {
+            Shutdown::Write
+        } else {
+            Shutdown::Both
+        });
+    };
+    let (from, to) = (other.try_clone()?, one.try_clone()?);
+    crate::workers::spawn(move || carry(from, to))?;
+    carry(one, other);
+    Ok(())
+}
 
 /// Copies until `from` ends or `limit` bytes have passed.
 pub(crate) fn pump(mut from: &TcpStream, mut to: &TcpStream, mut limit: u64) -> io::Result<()> {

@@ -5,7 +5,9 @@
 
 use sentinel_policy::Endpoint;
 
-const MAX_HEADERS: usize = 256;
+pub(crate) const MAX_HEADERS: usize = 256;
+/// The most that is held while a request's head or a TLS greeting is incomplete.
+pub(crate) const MAX_HEAD_BYTES: usize = 64 << 10;
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Head {
@@ -17,6 +19,8 @@ pub(crate) struct Head {
     pub host_header: Option<Endpoint>,
     pub body: Body,
     pub upgrade: bool,
+    /// The client wants no further request on this connection.
+    pub closes: bool,
     /// The head as a server takes it: with a plain path and no headers meant for a proxy.
     pub forwarded: Vec<u8>,
 }
@@ -102,7 +106,19 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Option<Head>, Unreadable> {
     }
     forwarded.extend(b"\r\n");
     let upgrade = header("upgrade")?.is_some();
-    Ok(Some(Head { length, kind, destination, host_header, body, upgrade, forwarded }))
+    let closes = version == 0
+        || header("connection")
+            .is_ok_and(|it| it.is_some_and(|it| it.eq_ignore_ascii_case("close")));
+    Ok(Some(Head { length, kind, destination, host_header, body, upgrade, closes, forwarded }))
+}
+
+/// A whole reply that gives the reason why a request went nowhere.
+pub(crate) fn failure(status: &str, reason: &str) -> String {
+    let body = format!("sentinel: {reason}\n");
+    format!(
+        "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )
 }
 
 /// The size on a chunk's first line. Extensions are refused: servers disagree on where they end.

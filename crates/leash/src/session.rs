@@ -8,12 +8,10 @@ use std::sync::{Arc, mpsc};
 use rustls::server::Acceptor;
 use sentinel_policy::{Endpoint, Host};
 
-use crate::leash::{Door, Sender};
-use crate::request::{self, Body, Head, Kind, Unreadable};
-use crate::{ConnectError, Refusal, relay, workers};
+use crate::leash::Sender;
+use crate::request::{self, Body, Head, Kind, MAX_HEAD_BYTES, Unreadable};
+use crate::{ConnectError, Refusal, intercept, relay, workers};
 
-/// The most that is held while a request's head or a TLS greeting is incomplete.
-const MAX_HEAD_BYTES: usize = 64 << 10;
 const TLS_HANDSHAKE: u8 = 0x16;
 
 struct Session {
@@ -41,14 +39,15 @@ enum Stop {
     Closed,
 }
 
-pub(crate) fn serve(client: TcpStream, door: Door, sender: Sender) {
+/// `to` is what the listener stands for, unless that is the proxy.
+pub(crate) fn serve(client: TcpStream, to: Option<&Endpoint>, sender: Sender) {
     let mut session =
         Session { client: Arc::new(client), held: Vec::new(), upstream: None, sender };
-    let result = match &door {
-        Door::Proxy => session.proxy(),
-        Door::To(endpoint) => session.open(endpoint, b"").and_then(|()| session.tunnel(endpoint)),
+    let result = match to {
+        None => session.proxy(),
+        Some(endpoint) => session.tunnel(endpoint, b""),
     };
-    session.finish(result, &door);
+    session.finish(result, to.is_some());
 }
 
 impl Session {
@@ -57,12 +56,12 @@ impl Session {
             match (&head.kind, head.destination.clone()) {
                 (Kind::Connect, Some(endpoint)) => {
                     self.held.drain(..head.length);
-                    self.open(&endpoint, b"HTTP/1.1 200 Connection established\r\n\r\n")?;
-                    return self.tunnel(&endpoint);
+                    return self.tunnel(&endpoint, b"HTTP/1.1 200 Connection established\r\n\r\n");
                 }
                 (Kind::Absolute, Some(endpoint)) => {
                     if self.upstream.as_ref().is_none_or(|it| it.endpoint != endpoint) {
-                        self.open(&endpoint, b"")?;
+                        let stream = self.connect(&endpoint)?;
+                        self.relay_replies(&endpoint, stream)?;
                     }
                     self.forward(&head, &endpoint.host)?;
                 }
@@ -72,8 +71,27 @@ impl Session {
         Ok(())
     }
 
+    /// Connects, and tells the client so with `greeting`.
+    fn tunnel(&mut self, endpoint: &Endpoint, greeting: &[u8]) -> Result<(), Stop> {
+        let stream = self.connect(endpoint)?;
+        (&*self.client).write_all(greeting)?;
+        let shared = &self.sender.0;
+        if self.held.is_empty()
+            && shared.credentials.as_ref().is_some_and(|it| it.bound_to(endpoint).next().is_some())
+        {
+            let mut first = [0];
+            let is_tls = self.client.peek(&mut first)? == 1 && first == [TLS_HANDSHAKE];
+            // A credential never crosses a network in the clear.
+            if is_tls || endpoint.host.is_localhost() {
+                return Ok(intercept::serve(shared, endpoint, &self.client, stream, is_tls)?);
+            }
+        }
+        self.relay_replies(endpoint, stream)?;
+        self.carry(endpoint)
+    }
+
     /// One address can serve many sites, so the name inside the connection must be the allowed one.
-    fn tunnel(&mut self, endpoint: &Endpoint) -> Result<(), Stop> {
+    fn carry(&mut self, endpoint: &Endpoint) -> Result<(), Stop> {
         let is_address = matches!(endpoint.host, Host::Address(_)) || endpoint.host.is_localhost();
         if is_address || !self.wait_for_bytes()? {
             return self.pass(u64::MAX);
@@ -99,11 +117,12 @@ impl Session {
         Ok(())
     }
 
-    /// Connects, tells the client so with `greeting`, and starts relaying replies.
-    fn open(&mut self, endpoint: &Endpoint, greeting: &[u8]) -> Result<(), Stop> {
+    fn connect(&mut self, endpoint: &Endpoint) -> Result<Arc<TcpStream>, Stop> {
         self.leave_upstream();
-        let stream = self.sender.0.connect(endpoint).map_err(Stop::Connect)?;
-        (&*self.client).write_all(greeting)?;
+        self.sender.0.connect(endpoint).map_err(Stop::Connect)
+    }
+
+    fn relay_replies(&mut self, endpoint: &Endpoint, stream: Arc<TcpStream>) -> Result<(), Stop> {
         let replaced = Arc::new(AtomicBool::new(false));
         let (from, to, left) = (stream.clone(), self.client.clone(), replaced.clone());
         let (relaying, replies) = mpsc::channel();
@@ -242,7 +261,7 @@ impl Session {
         Ok(count > 0)
     }
 
-    fn finish(mut self, result: Result<(), Stop>, door: &Door) {
+    fn finish(mut self, result: Result<(), Stop>, is_forward: bool) {
         let (status, text) = match result {
             // Replies flow on until the server ends them.
             Ok(()) | Err(Stop::Closed) => {
@@ -258,7 +277,7 @@ impl Session {
                 None => ("400 Bad Request", format!("the proxy received {what}")),
             },
             // Whatever protocol a forwarded port speaks, a closed connection is understood.
-            Err(Stop::Connect(_)) if matches!(door, Door::To(_)) => return,
+            Err(Stop::Connect(_)) if is_forward => return,
             Err(Stop::Connect(ConnectError::Refused(refusal))) => {
                 ("403 Forbidden", refusal.finding("sandbox.hosts").to_string())
             }
@@ -266,12 +285,7 @@ impl Session {
                 ("502 Bad Gateway", format!("the host is allowed, but cannot be reached: {cause}"))
             }
         };
-        let body = format!("sentinel: {text}\n");
-        let head = format!(
-            "HTTP/1.1 {status}\r\nContent-Type: text/plain\r\nConnection: close\r\nContent-Length: {}",
-            body.len()
-        );
-        let _ = (&*self.client).write_all(format!("{head}\r\n\r\n{body}").as_bytes());
+        let _ = (&*self.client).write_all(request::failure(status, &text).as_bytes());
     }
 }
 

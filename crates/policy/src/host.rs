@@ -126,6 +126,13 @@ impl HostRule {
         self.names(&endpoint.host) && self.port.is_none_or(|port| port == endpoint.port)
     }
 
+    /// True if revoking this rule takes `granted` away. Without a port it takes every port.
+    pub fn withdraws(&self, granted: &Self) -> bool {
+        let is_named = self.host == granted.host && self.subdomains == granted.subdomains
+            || granted.host().is_some_and(|host| self.names(host));
+        is_named && self.port.is_none_or(|port| granted.ports().contains(&port))
+    }
+
     pub fn names(&self, host: &Host) -> bool {
         match (&self.host, host) {
             (Host::Name(domain), Host::Name(name)) if self.subdomains => {

@@ -13,6 +13,7 @@ use crate::{floor, path, text};
 /// The built-in floor and every file that applies, as one set of rules.
 #[derive(Clone, Debug)]
 pub struct Policy {
+    lent: Vec<PathBuf>,
     layers: Vec<Layer>,
     withheld: Vec<PathBuf>,
     locations: Locations,
@@ -71,7 +72,8 @@ impl Policy {
         }
         withheld.sort();
         withheld.dedup();
-        let mut policy = Self { layers, withheld, locations, digest: Digest::of("") };
+        let mut policy =
+            Self { lent: Vec::new(), layers, withheld, locations, digest: Digest::of("") };
         let documents: Vec<_> = policy.files().into_iter().map(|layer| &layer.document).collect();
         policy.digest = Digest::of(json!([floor::VERSION, documents]).to_string());
         policy
@@ -103,6 +105,11 @@ impl Policy {
         &self.withheld
     }
 
+    /// Exempts a run's own directory within the state, for reading.
+    pub fn lend(&mut self, path: PathBuf) {
+        self.lent.push(path);
+    }
+
     /// Exempts a granted path from the floor's rule on system paths.
     pub fn add_writable(&mut self, path: PathBuf) {
         self.locations.writable.push(path);
@@ -118,6 +125,9 @@ impl Policy {
             Some(Finding::new(Reason::UnauthorizedTarget, rule, message, remedy))
         };
 
+        if access == Access::Read && self.lent.iter().any(|it| path.starts_with(it)) {
+            return None;
+        }
         let is_policy = name == Self::FILE_NAME || self.layers.iter().any(|it| it.file == path);
         if self.is_private(path) || access == Access::Write && is_policy {
             let why = ": it is Sentinel's own state or policy";

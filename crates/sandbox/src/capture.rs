@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -63,7 +64,11 @@ impl Sandbox {
                 _ => {}
             }
             match ending {
-                Some(ending) => return Ok(Captured { output, ending }),
+                Some(ending) => {
+                    drop(writer);
+                    keep_draining(reader)?;
+                    return Ok(Captured { output, ending });
+                }
                 None if output.len() >= limits.output_bytes => break Ending::OutputLimit,
                 None if Instant::now() >= deadline => break Ending::TimeLimit,
                 None => {}
@@ -89,4 +94,13 @@ impl Sandbox {
     pub(crate) fn signal(&self, signal: Signal, whole_group: bool) -> io::Result<()> {
         self.channel.send(&Request::Signal { number: signal.as_raw(), whole_group }, &[])
     }
+}
+
+/// A server left in the background would die of its next message if nobody read it.
+fn keep_draining(mut reader: File) -> io::Result<()> {
+    if reader.read(&mut [0]).is_ok_and(|count| count == 0) {
+        return Ok(());
+    }
+    rustix::io::ioctl_fionbio(&reader, false)?;
+    thread::Builder::new().spawn(move || io::copy(&mut reader, &mut io::sink())).map(drop)
 }

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 /// The executor is not trusted, so nothing larger is ever allocated for it.
 const MAX_BYTES: usize = 16 << 20;
-const MAX_DESCRIPTORS: usize = 4;
+const MAX_DESCRIPTORS: usize = 8;
 
 pub(crate) struct Channel(pub UnixStream);
 

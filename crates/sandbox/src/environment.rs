@@ -60,6 +60,7 @@ impl Environment {
         let mut variables = BTreeMap::from([("PATH".into(), DEFAULT_PATH.into())]);
         variables.extend(env::vars_os().filter(passes));
         let mut environment = Self { user: user.clone(), variables };
+        plan.variables.iter().for_each(|(name, value)| environment.set(name, value));
         environment.set("HOME", plan.home());
         environment.set("PWD", plan.workspace());
         environment.set("USER", &user);

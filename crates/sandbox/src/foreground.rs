@@ -18,7 +18,6 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use self::terminal::Terminal;
 use crate::protocol::{Change, Request};
-use crate::sandbox::ask_for_descriptor;
 use crate::{Sandbox, SandboxError, sys};
 
 /// A terminal sends these to a whole job.
@@ -53,6 +52,10 @@ impl Streams {
             }
         }
         Ok(Self(streams.map(|stream| (stream, stream.is_terminal()))))
+    }
+
+    pub(crate) fn has_terminal(&self) -> bool {
+        self.0.iter().any(|(_, is_terminal)| *is_terminal)
     }
 
     /// The streams that pass in as they are. The real terminal never does.
@@ -120,7 +123,8 @@ impl Sandbox {
         let mut terminal = None;
         let mut inner = None;
         if let (Some(keyboard), Some(screen)) = (real(streams.0), real([output, error, input])) {
-            let ((), master) = ask_for_descriptor(&self.channel, &Request::OpenTerminal, &[])?;
+            let master =
+                self.terminal.take().ok_or_else(|| io::Error::other("it has no terminal"))?;
             let opened =
                 terminal.insert(Terminal::new(master, keyboard, screen, input.1 && output.1)?);
             inner = Some(opened.inner_end()?);

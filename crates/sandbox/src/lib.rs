@@ -2,25 +2,38 @@
 //!
 //! The supervisor works out a [`Plan`] and starts `sentinel-executor` as PID 1 of new namespaces.
 //! The executor builds its root, locks itself down, and then serves requests over a socket.
+//! Where namespaces are withheld, it runs without them in the [`Mode::Reduced`] mode.
 //! All `unsafe` in Sentinel is in `sys`.
 
 mod capture;
+mod cgroup;
 mod channel;
+mod dock;
 mod environment;
 mod error;
 pub mod executor;
 mod foreground;
+pub mod git;
+mod launch;
+mod leftovers;
+mod mediator;
 mod plan;
 mod process;
 mod protocol;
 mod sandbox;
 #[expect(unsafe_code, reason = "the one layer that calls the kernel directly")]
 mod sys;
+mod watch;
 
 pub use capture::{Captured, Ending, Limits};
+pub use cgroup::Quota;
+pub use dock::Dock;
 pub use environment::Environment;
 pub use error::SandboxError;
+pub use executor::files::make_directories;
 pub use foreground::{Exit, Streams};
-pub use plan::{Plan, Reach};
-pub use protocol::{Excerpt, Listing, Match, Matches, Page, Search};
-pub use sandbox::{Confinement, Dock, Launch, Options, Sandbox};
+pub use launch::{Confinement, Launch, Options};
+pub use plan::{Plan, Reach, SKIPPED_DIRECTORIES};
+pub use protocol::{Excerpt, Listing, Match, Matches, Mode, Page, Search};
+pub use sandbox::Sandbox;
+pub use watch::Watch;

@@ -1,7 +1,11 @@
 //! Works out, from the policy and the grants, which files a sandbox will see.
 
+pub(crate) mod controls;
+mod mode;
 mod scan;
 pub(crate) mod system;
+mod toolchains;
+pub(crate) mod walk;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -11,6 +15,8 @@ use sentinel_policy::document::Grants;
 use sentinel_policy::path::{self, Resolution};
 use sentinel_policy::{Access, Node, Policy};
 
+use self::controls::Control;
+pub use self::walk::SKIPPED_DIRECTORIES;
 use crate::protocol::{Grant, Layout, RawPath};
 use crate::{SandboxError, sys};
 
@@ -23,6 +29,14 @@ const ABI_WITH_UNIX_SOCKETS: i32 = 9;
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub(crate) layout: Layout,
+    /// The writable grants of the host's own files.
+    roots: Vec<PathBuf>,
+    controls: Vec<(PathBuf, Control)>,
+    /// Controls that a person has granted by name.
+    released: Vec<PathBuf>,
+    /// Forbidden files that programs may read.
+    exposed: Vec<PathBuf>,
+    pub(crate) variables: Vec<(&'static str, PathBuf)>,
 }
 
 /// What an access to a path would meet inside the sandbox.
@@ -72,34 +86,75 @@ impl Plan {
             }
             layout.links.extend(resolution.links.iter().map(|(link, to)| (link.into(), to.into())));
         }
-        layout.grants.sort_by(|left, right| left.inside.cmp(&right.inside));
+        layout.grants.sort_by(|left, right| Path::cmp(&left.inside, &right.inside));
         // A grant within a like one adds only a mount boundary, which would break renames.
         layout.grants.dedup_by(|inner, outer| {
             inner.inside.starts_with(&*outer.inside) && inner.writable == outer.writable
         });
         layout.home = private_home(&policy.locations().home, &layout.grants).into();
 
-        let mut plan = Self { layout };
         let exposed = grants
             .expose
             .iter()
             .map(|it| Ok([path::normalize(it), resolve(it, Access::Read)?.path]));
         let exposed: Vec<_> = exposed.collect::<Result<_, SandboxError>>()?;
-        plan.protect(policy, exposed.as_flattened())?;
+        let released = writable
+            .iter()
+            .filter(|it| **it != workspace && it.file_name().is_some_and(controls::is_named));
+        let released = released.map(|it| it.to_path_buf()).collect();
+        let roots =
+            layout.grants.iter().filter(|it| it.writable).map(|it| it.host.to_path_buf()).collect();
+        let (exposed, controls, variables) = (exposed.into_flattened(), Vec::new(), Vec::new());
+        let mut plan = Self { layout, roots, controls, released, exposed, variables };
+        plan.protect(policy)?;
         Ok(plan)
     }
 
-    fn protect(&mut self, policy: &Policy, exposed: &[PathBuf]) -> Result<(), SandboxError> {
+    fn protect(&mut self, policy: &Policy) -> Result<(), SandboxError> {
         let hide_sockets = sys::landlock_abi().unwrap_or(0) < ABI_WITH_UNIX_SOCKETS;
-        let mut scan = scan::start(policy, exposed, hide_sockets);
-        let roots: Vec<&Path> = self.layout.grants.iter().map(|grant| &*grant.host).collect();
-        let is_granted = |path: &Path| roots.iter().any(|root| path.starts_with(root));
+        let mut scan = scan::start(policy, &self.exposed, hide_sockets);
+        let roots: Vec<_> =
+            self.layout.grants.iter().map(|grant| grant.host.to_path_buf()).collect();
+        let roots: Vec<_> = roots.iter().map(PathBuf::as_path).collect();
+        // Toolchains are too large to walk, so only the places where they keep credentials are hidden.
+        let toolchains = toolchains::find(&policy.locations().home);
+        for root in toolchains.roots.iter().filter_map(|root| resolve(root, Access::Read).ok()) {
+            let is_apart = roots
+                .iter()
+                .all(|other| !other.starts_with(&root.path) && !root.path.starts_with(other));
+            if is_apart && check(&root, Access::Read, &roots, policy).is_ok() {
+                self.layout
+                    .links
+                    .extend(root.links.iter().map(|(link, to)| (link.into(), to.into())));
+                self.layout.grants.push(Grant {
+                    host: (&root.path).into(),
+                    inside: root.path.into(),
+                    writable: false,
+                });
+            }
+        }
+        scan.hidden.extend(
+            toolchains
+                .credentials
+                .iter()
+                .flat_map(fs::canonicalize)
+                .filter(|it| !self.exposed.contains(it)),
+        );
+        self.variables = toolchains.variables;
+        let is_granted = |path: &Path| self.grant_of(path).is_some();
         // A rule with a fixed start also binds where the walk does not go, system directories too.
         let named = policy.named_places();
         let named = named
             .iter()
             .filter(|it| !roots.contains(&it.as_path()) && (is_granted(it) || is_system(it)));
         roots.iter().copied().chain(named.map(PathBuf::as_path)).for_each(|root| scan.tree(root));
+        let is_released = |path: &Path| self.released.iter().any(|it| path.starts_with(it));
+        let mut controls = std::mem::take(&mut scan.controls);
+        controls.retain(|(path, _)| {
+            self.roots.iter().any(|root| path.starts_with(root)) && !is_released(path)
+        });
+        let fixed = controls.iter().filter(|(_, control)| *control != Control::GitConfig);
+        scan.frozen.extend(fixed.flat_map(|(path, _)| fs::canonicalize(path)));
         scan.hard_links(&roots);
 
         // Nothing exposes Sentinel's own files, and a symlink named like a secret hides no system file.
@@ -121,17 +176,21 @@ impl Plan {
         let above = hidden.iter().chain(&frozen).flat_map(|path| path.ancestors().skip(1));
         let pinned: BTreeSet<&Path> = above.filter(|it| is_writable(it)).collect();
         self.layout.pinned = pinned.into_iter().map(RawPath::from).collect();
-        (self.layout.hidden, self.layout.frozen) = (hidden, frozen);
+        (self.layout.hidden, self.layout.frozen, self.controls) = (hidden, frozen, controls);
         Ok(())
     }
 
-    /// Shows a directory of Sentinel's own, read-only, at another place.
-    pub fn lend(&mut self, host: &Path, inside: &Path) {
-        self.layout.grants.push(Grant {
-            host: host.into(),
-            inside: inside.into(),
-            writable: false,
-        });
+    /// The writable grants, workspace included.
+    pub fn roots(&self) -> &[PathBuf] {
+        &self.roots
+    }
+
+    pub fn hidden(&self) -> impl Iterator<Item = &Path> {
+        self.layout.hidden.iter().map(|path| &**path)
+    }
+
+    pub fn exposed(&self) -> &[PathBuf] {
+        &self.exposed
     }
 
     pub fn workspace(&self) -> &Path {
@@ -150,8 +209,12 @@ impl Plan {
             path.strip_prefix("/etc").is_ok_and(|it| list.iter().any(|entry| it.starts_with(entry)))
         };
         let is_shared = is_system(path) || in_etc(system::ETC);
-        let is_own =
-            under(system::SCRATCH) || under(system::KERNEL) || path.starts_with(self.home());
+        let is_scratch = self
+            .layout
+            .scratch
+            .as_ref()
+            .map_or_else(|| under(system::SCRATCH), |it| path.starts_with(&**it));
+        let is_own = is_scratch || under(system::KERNEL) || path.starts_with(self.home());
         let is_own_etc =
             access == Access::Read && (path == Path::new("/etc") || in_etc(&system::OWN_ETC));
         match (self.grant_of(path), access) {

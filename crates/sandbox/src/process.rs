@@ -2,34 +2,49 @@
 
 use std::ffi::{CString, OsString};
 use std::marker::PhantomData;
+use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::{env, io};
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
+use sentinel_policy::text;
 
-use crate::SandboxError;
 use crate::sys::{self, SpawnError};
+use crate::{Mode, SandboxError};
 
 /// Dropping it ends every process of the sandbox and waits until they are gone.
 pub(crate) struct Executor {
+    pub mode: Mode,
     pid: Pid,
+    socket: UnixStream,
     /// The kernel kills the executor when the thread that started it ends, so it stays on that one.
     same_thread: PhantomData<*const ()>,
 }
 
+pub(crate) fn executor_path() -> io::Result<PathBuf> {
+    Ok(env::current_exe()?.with_file_name("sentinel-executor"))
+}
+
 impl Executor {
-    pub(crate) fn spawn(socket: &UnixStream) -> Result<Self, SandboxError> {
-        let path = env::current_exe()?.with_file_name("sentinel-executor");
+    pub(crate) fn spawn(
+        mode: Mode,
+        ours: &UnixStream,
+        theirs: &UnixStream,
+    ) -> Result<Self, SandboxError> {
+        let (path, socket) = (executor_path()?, ours.try_clone()?);
         // Until it has mapped them, the executor cannot see its own user and group.
-        let ids = [process::geteuid().as_raw(), process::getegid().as_raw()];
-        let arguments = [path.clone().into(), env!("CARGO_PKG_VERSION").into()].into_iter();
-        let arguments = arguments.chain(ids.map(|id| OsString::from(id.to_string())));
+        let [uid, gid] =
+            [process::geteuid().as_raw(), process::getegid().as_raw()].map(|id| id.to_string());
+        let arguments =
+            [text::word(&mode), env!("CARGO_PKG_VERSION").to_owned(), uid, gid].map(OsString::from);
+        let arguments = [path.clone().into()].into_iter().chain(arguments);
         let arguments: Result<Vec<_>, _> =
             arguments.map(|it| CString::new(it.into_vec())).collect();
-        match sys::spawn_in_namespaces(&arguments.map_err(io::Error::from)?, socket.as_fd()) {
-            Ok(pid) => Ok(Self { pid, same_thread: PhantomData }),
+        match sys::spawn_executor(&arguments.map_err(io::Error::from)?, theirs.as_fd(), mode) {
+            Ok(pid) => Ok(Self { mode, pid, socket, same_thread: PhantomData }),
             Err(SpawnError::Namespaces(cause)) => {
                 Err(SandboxError::Setup(format!("cannot create namespaces: {cause}")))
             }
@@ -39,7 +54,11 @@ impl Executor {
 
     /// The id cannot have been reused, because only `drop` reaps it.
     pub(crate) fn kill(&self) {
-        let _ = process::kill_process(self.pid, Signal::KILL);
+        match self.mode {
+            Mode::Full => _ = process::kill_process(self.pid, Signal::KILL),
+            // Its death would end nothing else, so it is told to end the others first.
+            Mode::Reduced => _ = self.socket.shutdown(Shutdown::Both),
+        }
     }
 }
 

@@ -10,8 +10,18 @@ use serde::{Deserialize, Serialize};
 /// Every reply. The text of a failure is meant for a person or a model.
 pub(crate) type Reply<T> = Result<T, String>;
 
-/// The first message. It carries the standard streams that programs may reopen by name.
-/// The reply is the Landlock ABI in force, with the dock's socket.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Namespaces, with Landlock and seccomp behind them.
+    Full,
+    /// Landlock and seccomp alone, with the supervisor making every connection.
+    Reduced,
+}
+
+/// The first request, sent once the executor has replied that it is prepared. It carries the doors
+/// of the cgroups, then the standard streams that programs may reopen by name. The reply carries
+/// the dock's socket or the filter's listener, then the master side of any terminal.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Setup {
     pub user: String,
@@ -19,7 +29,11 @@ pub(crate) struct Setup {
     pub environment: Vec<(OsString, OsString)>,
     /// Networks, as address and prefix length, that the loopback interface also answers for.
     pub networks: Vec<(Ipv4Addr, u8)>,
-    pub landlock: bool,
+    /// The ABI to demand, unless Landlock is switched off.
+    pub landlock: Option<Reply<i32>>,
+    pub terminal: bool,
+    pub cgroups: usize,
+    pub rlimits: crate::Quota,
 }
 
 /// The part of the sandbox's file tree that differs from run to run.
@@ -27,6 +41,10 @@ pub(crate) struct Setup {
 pub(crate) struct Layout {
     pub workspace: RawPath,
     pub home: RawPath,
+    /// In the reduced mode, the host directory that holds the home, `tmp` and our own files.
+    pub scratch: Option<RawPath>,
+    /// Files that Sentinel makes up, with their contents.
+    pub files: Vec<(RawPath, Vec<u8>)>,
     /// Outer ones first.
     pub grants: Vec<Grant>,
     /// Symlinks through which grants were named, with their contents.
@@ -60,8 +78,6 @@ pub(crate) enum Request {
     },
     /// Hands the sandbox's terminal to the running program. Not answered.
     Foreground,
-    /// Answered with the master side of a new terminal.
-    OpenTerminal,
     Resolve(RawPath),
     Read {
         path: RawPath,
@@ -92,9 +108,11 @@ pub(crate) enum Change {
 
 /// A request on the dock's socket, answered with a socket inside the sandbox's network.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Bind {
-    Tcp(SocketAddr),
-    Udp(SocketAddr),
+pub(crate) enum Socket {
+    Listen(SocketAddr),
+    Datagrams(SocketAddr),
+    /// To this port of its loopback.
+    Connect(u16),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -141,7 +159,7 @@ pub struct Page {
 }
 
 /// A path that need not be UTF-8.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct RawPath(OsString);
 
 impl<P: Into<PathBuf>> From<P> for RawPath {

@@ -1,93 +1,34 @@
 //! The supervisor's handle on a sandbox.
 
-use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::cell::Cell;
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::cgroup::Cgroup;
 use crate::channel::Channel;
+use crate::leftovers::Leftovers;
+use crate::mediator::Mediator;
 use crate::process::Executor;
-use crate::protocol::{Bind, RawPath, Reply, Request, Setup};
-use crate::{Environment, Excerpt, Listing, Matches, Page, Plan, SandboxError, Search, Streams};
-
-/// Longer than any request may take. An executor that is silent for this long is given up.
-const PATIENCE: Duration = Duration::from_secs(90);
+use crate::protocol::{RawPath, Reply, Request};
+use crate::{Confinement, Excerpt, Listing, Matches, Page, Plan, SandboxError, Search};
 
 /// A running sandbox. Dropping it ends every process inside and waits until they are gone.
 pub struct Sandbox {
     pub(crate) channel: Channel,
-    plan: Plan,
-    confinement: Confinement,
-    executor: Executor,
-}
-
-/// Namespaces being made in the background, while the caller works out what goes in them.
-pub struct Launch {
-    channel: Channel,
-    executor: Executor,
-}
-
-pub struct Options<'a> {
-    pub environment: Environment,
-    /// Networks, as address and prefix length, on which the [`Dock`] can listen besides loopback.
-    pub networks: Vec<(Ipv4Addr, u8)>,
-    /// Streams that a program will inherit and may reopen as `/dev/stdout` and the like.
-    pub streams: Option<&'a Streams>,
-    pub dangerous_skip_landlock: bool,
-}
-
-/// What the executor put in force. A layer that fails stops the sandbox, so none is ever missing.
-#[derive(Clone, Debug, Serialize)]
-pub struct Confinement {
-    pub namespaces: [&'static str; 7],
-    /// Absent only when Landlock was switched off.
-    pub landlock_abi: Option<i32>,
-    pub seccomp: bool,
-    pub no_new_privs: bool,
-    pub write: Vec<String>,
-    pub read: Vec<String>,
-    pub hidden: Vec<String>,
-    pub frozen: Vec<String>,
-    pub env: Vec<String>,
-}
-
-/// Opens listeners inside the sandbox's network, which is its only way out.
-pub struct Dock(Mutex<Channel>);
-
-impl Launch {
-    pub fn begin() -> Result<Self, SandboxError> {
-        let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self { channel: Channel(ours), executor: Executor::spawn(&theirs)? })
-    }
-
-    pub fn confine(
-        self,
-        plan: Plan,
-        options: Options<'_>,
-    ) -> Result<(Sandbox, Dock), SandboxError> {
-        let Self { channel, executor } = self;
-        let setup = Setup {
-            user: options.environment.user,
-            layout: plan.layout.clone(),
-            environment: options.environment.variables.into_iter().collect(),
-            networks: options.networks,
-            landlock: !options.dangerous_skip_landlock,
-        };
-        let streams = options.streams.map(Streams::inherited).unwrap_or_default();
-        let ready = ask_for_descriptor(&channel, &setup, &streams);
-        let (landlock_abi, dock) = ready.map_err(|error| SandboxError::Setup(error.to_string()))?;
-        let confinement = Confinement::new(&setup, landlock_abi);
-        let dock = UnixStream::from(dock);
-        dock.set_read_timeout(Some(PATIENCE))?;
-        Ok((Sandbox { channel, plan, confinement, executor }, Dock(Mutex::new(Channel(dock)))))
-    }
+    pub(crate) plan: Plan,
+    pub(crate) confinement: Confinement,
+    /// The master side of its terminal, until a program takes it.
+    pub(crate) terminal: Cell<Option<OwnedFd>>,
+    pub(crate) mediator: Option<Arc<Mediator>>,
+    // The processes end first, so that their cgroup can be removed.
+    pub(crate) executor: Executor,
+    pub(crate) cgroup: Cgroup,
+    pub(crate) _leftovers: Leftovers,
 }
 
 impl Sandbox {
@@ -138,8 +79,19 @@ impl Sandbox {
     }
 
     /// How many connections inside found no route or no listener.
+    /// The reduced mode has [`Self::take_refused`] instead.
     pub fn dead_ends(&self) -> Result<u64, SandboxError> {
-        self.ask(&Request::CountDeadEnds)
+        if self.mediator.is_some() { Ok(0) } else { self.ask(&Request::CountDeadEnds) }
+    }
+
+    /// The addresses to which the supervisor has refused to connect a program since the last call.
+    pub fn take_refused(&self) -> Vec<SocketAddr> {
+        self.mediator.as_ref().map(|mediator| mediator.take_refused()).unwrap_or_default()
+    }
+
+    /// How often the limit on memory and the limit on tasks have been hit. Only a cgroup counts.
+    pub fn limit_hits(&self) -> [u64; 2] {
+        self.cgroup.hits()
     }
 
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, SandboxError> {
@@ -147,43 +99,7 @@ impl Sandbox {
     }
 }
 
-impl Dock {
-    pub fn tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {
-        self.bind(&Bind::Tcp(address)).map(TcpListener::from)
-    }
-
-    pub fn udp(&self, address: SocketAddr) -> io::Result<UdpSocket> {
-        self.bind(&Bind::Udp(address)).map(UdpSocket::from)
-    }
-
-    fn bind(&self, bind: &Bind) -> io::Result<OwnedFd> {
-        let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        ask_for_descriptor(&channel, bind, &[]).map(|((), socket)| socket).map_err(io::Error::other)
-    }
-}
-
-impl Confinement {
-    fn new(setup: &Setup, landlock_abi: Option<i32>) -> Self {
-        let name = |path: &RawPath| path.display().to_string();
-        let grants = |writable| {
-            let grants = setup.layout.grants.iter().filter(move |grant| grant.writable == writable);
-            grants.map(|grant| name(&grant.inside)).collect()
-        };
-        Self {
-            namespaces: ["user", "mount", "pid", "net", "ipc", "uts", "cgroup"],
-            landlock_abi,
-            seccomp: true,
-            no_new_privs: true,
-            write: grants(true),
-            read: grants(false),
-            hidden: setup.layout.hidden.iter().map(name).collect(),
-            frozen: setup.layout.frozen.iter().map(name).collect(),
-            env: setup.environment.iter().map(|(name, _)| name.display().to_string()).collect(),
-        }
-    }
-}
-
-fn ask<T: DeserializeOwned>(
+pub(crate) fn ask<T: DeserializeOwned>(
     channel: &Channel,
     request: &impl Serialize,
     descriptors: &[BorrowedFd<'_>],
@@ -191,13 +107,4 @@ fn ask<T: DeserializeOwned>(
     channel.send(request, descriptors)?;
     let (reply, descriptors): (Reply<T>, _) = channel.receive()?;
     Ok((reply.map_err(SandboxError::Request)?, descriptors))
-}
-
-pub(crate) fn ask_for_descriptor<T: DeserializeOwned>(
-    channel: &Channel,
-    request: &impl Serialize,
-    descriptors: &[BorrowedFd<'_>],
-) -> Result<(T, OwnedFd), SandboxError> {
-    let (reply, mut descriptors) = ask(channel, request, descriptors)?;
-    Ok((reply, descriptors.pop().ok_or_else(|| io::Error::other("a reply lacks its descriptor"))?))
 }

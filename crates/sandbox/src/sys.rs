@@ -1,14 +1,18 @@
 //! The kernel calls that no safe library offers, each behind a safe function.
 
+pub(crate) mod notify;
+
 use std::ffi::{CString, OsStr, c_char, c_int, c_void};
 use std::net::Ipv4Addr;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{io, ptr};
 
 use rustix::process::{Pid, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets};
+
+use crate::Mode;
 
 pub(crate) const NAMESPACES: c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
@@ -31,24 +35,26 @@ struct Handover<'a> {
     /// The program first, and a null pointer last.
     arguments: &'a [*const c_char],
     socket: BorrowedFd<'a>,
+    mode: Mode,
     failure: Option<i32>,
 }
 
-/// Executes a program as PID 1 of new namespaces, with no environment, every signal blocked, and
-/// `socket` as its only descriptor.
-pub(crate) fn spawn_in_namespaces(
+/// Executes a program with no environment, every signal blocked, and `socket` as its only
+/// descriptor. In the full mode it is PID 1 of new namespaces.
+pub(crate) fn spawn_executor(
     arguments: &[CString],
     socket: BorrowedFd<'_>,
+    mode: Mode,
 ) -> Result<Pid, SpawnError> {
     // No handler may run in the child while it shares our memory.
     let mask = set_signal_mask(Mask::All);
     let arguments: Vec<_> = arguments.iter().map(|it| it.as_ptr()).chain([ptr::null()]).collect();
     let mut stack = Box::<[u128]>::new_uninit_slice(4096);
     let top = stack.as_mut_ptr_range().end.cast();
-    let mut handover = Handover { arguments: &arguments, socket, failure: None };
+    let mut handover = Handover { arguments: &arguments, socket, mode, failure: None };
     // The network namespace is the slowest to make, so the executor makes it while it mounts.
-    let flags =
-        NAMESPACES & !libc::CLONE_NEWNET | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    let namespaces = if mode == Mode::Full { NAMESPACES & !libc::CLONE_NEWNET } else { 0 };
+    let flags = namespaces | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     // SAFETY: CLONE_VFORK suspends this thread until the child has executed or exited, so the
     // stack and the handover outlive its use of them. The child neither allocates nor locks.
     let pid = unsafe { libc::clone(child, top, flags, (&raw mut handover).cast()) };
@@ -66,7 +72,7 @@ pub(crate) fn spawn_in_namespaces(
 extern "C" fn child(handover: *mut c_void) -> c_int {
     // SAFETY: the pointer is to the caller's handover, and the caller is suspended.
     let handover = unsafe { &mut *handover.cast::<Handover<'_>>() };
-    if let Err(errno) = prepare_child(handover.socket) {
+    if let Err(errno) = prepare_child(handover.socket, handover.mode) {
         handover.failure = Some(-errno.raw_os_error());
         return 1;
     }
@@ -78,11 +84,14 @@ extern "C" fn child(handover: *mut c_void) -> c_int {
     1
 }
 
-fn prepare_child(socket: BorrowedFd<'_>) -> rustix::io::Result<()> {
+fn prepare_child(socket: BorrowedFd<'_>, mode: Mode) -> rustix::io::Result<()> {
     rustix::stdio::dup2_stdin(socket)?;
     // SAFETY: the child has its own descriptor table and uses none of these again.
     if unsafe { libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0) } != 0 {
         return Err(rustix::io::Errno::NOSYS);
+    }
+    if mode == Mode::Reduced {
+        return Ok(());
     }
     // Only ambient capabilities survive an exec by a user other than root.
     let sets = rustix::thread::capabilities(None)?;
@@ -209,21 +218,42 @@ pub(crate) fn configure_interface(
     check(unsafe { libc::ioctl(socket.as_raw_fd(), operation as _, &request) }.into())
 }
 
-/// The Landlock ABI of the running kernel.
+/// The Landlock ABI of the running kernel. Tests of older kernels cap it through the environment,
+/// and the attestation then shows the lower one.
 pub(crate) fn landlock_abi() -> io::Result<i32> {
     const ASK_VERSION: u32 = 1;
     // SAFETY: with this flag the call takes no attributes and creates nothing.
     let abi = unsafe {
         libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0, ASK_VERSION)
     };
-    check(abi).map(|()| abi as i32)
+    let cap =
+        std::env::var("SENTINEL_DANGEROUS_LANDLOCK_ABI").ok().and_then(|cap| cap.parse().ok());
+    check(abi).map(|()| (abi as i32).min(cap.unwrap_or(i32::MAX)))
 }
 
-pub(crate) fn install_seccomp(program: &[libc::sock_filter]) -> io::Result<()> {
+/// With `listen`, returns the descriptor on which the filter's notifications arrive.
+pub(crate) fn install_seccomp(
+    program: &[libc::sock_filter],
+    listen: bool,
+) -> io::Result<Option<OwnedFd>> {
     let len = program.len().try_into().map_err(io::Error::other)?;
     let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
     // SAFETY: the kernel copies `len` instructions from the slice and writes nothing.
-    check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &program) })
+    let install = |flags: libc::c_ulong| unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
+    };
+    if !listen {
+        return check(install(0)).map(|()| None);
+    }
+    // Since Linux 5.19 a signal need not interrupt a call that the supervisor is already serving.
+    let listener = match install(
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
+    ) {
+        ..0 => install(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER),
+        listener => listener,
+    };
+    // SAFETY: on success the call returns a new descriptor, which nothing else owns.
+    check(listener).map(|()| Some(unsafe { OwnedFd::from_raw_fd(listener as c_int) }))
 }
 
 fn check(result: libc::c_long) -> io::Result<()> {

@@ -21,7 +21,7 @@ mod server;
 mod terminal;
 
 pub use hook::Hooked;
-pub use machine::{Machine, Ran, Run, User};
+pub use machine::{Kernel, Machine, Ran, Run, User};
 pub use model::{ScriptedModel, Turn};
 pub use provider::provider;
 pub use served::Served;

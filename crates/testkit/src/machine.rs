@@ -16,9 +16,21 @@ pub enum User {
     Current,
     /// An ordinary user. Only root can become one.
     Nobody,
+    /// The current user under an ordinary id, which is all that an isolated network has.
+    Mapped,
+}
+
+/// What Sentinel finds that the kernel offers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Kernel {
+    /// It may make no user namespace.
+    pub is_reduced: bool,
+    /// The most that Landlock may claim.
+    pub abi: Option<u8>,
 }
 
 pub struct Machine {
+    pub kernel: Kernel,
     scratch: tempfile::TempDir,
     binaries: PathBuf,
     user: User,
@@ -46,7 +58,14 @@ impl Machine {
         fs::set_permissions(scratch.path(), fs::Permissions::from_mode(0o755)).unwrap();
         let home = scratch.path().canonicalize().unwrap().join("home");
         let binaries = sentinel.parent().unwrap().to_owned();
-        let mut machine = Self { workspace: home.join("project"), home, scratch, binaries, user };
+        let mut machine = Self {
+            kernel: Kernel::default(),
+            workspace: home.join("project"),
+            home,
+            scratch,
+            binaries,
+            user,
+        };
         machine.make_directory(&machine.workspace);
         machine.configure("");
         if user == User::Nobody {
@@ -57,7 +76,9 @@ impl Machine {
 
     /// The current user and, where that is root, an ordinary one too.
     pub fn users() -> Vec<User> {
-        if rustix::process::geteuid().is_root() {
+        if crate::network::is_isolated() {
+            vec![User::Current, User::Mapped]
+        } else if rustix::process::geteuid().is_root() {
             vec![User::Current, User::Nobody]
         } else {
             vec![User::Current]
@@ -138,8 +159,29 @@ impl Machine {
     }
 
     pub fn sentinel(&self, arguments: &[&str]) -> Command {
-        let mut command = self.command(self.binary("sentinel"));
-        command.args(arguments);
+        let program = self.binary("sentinel");
+        let mut command = self.command(&program);
+        let map: &[&str] = if self.user == User::Mapped {
+            &["--map-user=65534", "--map-group=65534"]
+        } else {
+            &["--map-current-user"]
+        };
+        if self.kernel.is_reduced || self.user == User::Mapped {
+            // The limit is that of a namespace of our own.
+            let limit = if self.kernel.is_reduced {
+                "echo 0 >/proc/sys/user/max_user_namespaces"
+            } else {
+                ":"
+            };
+            let script = format!(
+                "{limit} && exec /usr/bin/setpriv --inh-caps=-all --ambient-caps=-all \"$@\""
+            );
+            command = self.command("/usr/bin/unshare");
+            command.args(map).args(["--keep-caps", "/bin/sh", "-c", &script, "sh"]).arg(program);
+        }
+        command
+            .args(arguments)
+            .envs(self.kernel.abi.map(|abi| ("SENTINEL_DANGEROUS_LANDLOCK_ABI", abi.to_string())));
         command
     }
 

@@ -2,11 +2,9 @@
 
 use std::fmt::Write;
 use std::path::Path;
-use std::time::Duration;
 
 use sentinel_policy::{Access, Node};
 use sentinel_sandbox::{Excerpt, SandboxError, Search};
-use similar::TextDiff;
 
 use super::call::Edit;
 use super::output::MAX_SHOWN_BYTES;
@@ -14,8 +12,6 @@ use super::{Failure, Toolbox};
 
 /// The largest file that can be edited, before and after.
 const MAX_EDITED_BYTES: usize = 8 << 20;
-/// After this a diff is still right, but no longer the shortest.
-const DIFF_TIME: Duration = Duration::from_millis(500);
 
 impl Toolbox<'_> {
     pub(super) fn read_file(
@@ -134,9 +130,7 @@ impl Toolbox<'_> {
     }
 
     fn diff(&self, path: &Path, old: &str, new: &str) -> String {
-        let name = self.shown(path);
-        let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(old, new);
-        format!("--- {name}\n+++ {name}\n{}", diff.unified_diff())
+        crate::undo::patch(&self.shown(path), old, new)
     }
 
     fn shown(&self, path: &Path) -> String {

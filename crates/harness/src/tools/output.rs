@@ -6,9 +6,6 @@ use super::{Failure, Toolbox};
 use crate::HarnessError;
 use crate::event::{Outcome, ToolResult};
 
-/// Where a run sees its own saved outputs.
-pub(crate) const OUTPUTS: &str = "/run/sentinel/outputs";
-
 /// The most of one output that a model is given.
 pub(super) const MAX_SHOWN_BYTES: usize = 24 << 10;
 
@@ -26,8 +23,9 @@ impl Toolbox<'_> {
         let (dropped, end) = rest.split_at(rest.len() - MAX_SHOWN_BYTES / 3);
         let [start, end] = [start, end].map(String::from_utf8_lossy);
         let text = format!(
-            "{start}\n[truncated: {} bytes cut here; the whole output is in {OUTPUTS}/{name}]\n{end}",
-            dropped.len()
+            "{start}\n[truncated: {} bytes cut here; the whole output is in {}]\n{end}",
+            dropped.len(),
+            self.confined.outputs.join(name).display()
         );
         Ok(ToolResult { saved: Some(path.display().to_string()), ..ToolResult::new(outcome, text) })
     }

@@ -88,12 +88,8 @@ fn regular(file: OwnedFd) -> io::Result<File> {
     }
 }
 
-/// Opens the directory at `path` beneath `root`, making what is missing.
-pub(super) fn make_directories(
-    root: BorrowedFd<'_>,
-    path: &Path,
-    mode: u32,
-) -> io::Result<OwnedFd> {
+/// Opens the directory at `path` beneath `root`, making what is missing and following no symlink.
+pub fn make_directories(root: BorrowedFd<'_>, path: &Path, mode: u32) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::IN_ROOT;
     let open = || rustix::fs::openat2(root, path, flags, Mode::empty(), resolve);

@@ -1,8 +1,9 @@
 //! Gives up every privilege, then adds Landlock as a second wall behind the mounts.
 
 use std::error::Error;
+use std::fs;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset,
@@ -10,19 +11,20 @@ use landlock::{
 };
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
-use rustix::process::{self, DumpableBehavior};
+use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use crate::plan::system;
 use crate::protocol::Layout;
-use crate::sys;
+use crate::{Mode, Quota};
 
 pub(super) fn drop_privileges() -> rustix::io::Result<()> {
     // With an empty bounding set, not even root regains a capability by executing a program.
     for bit in 0..u64::BITS {
         match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit))
         {
-            Err(Errno::INVAL) => break,
+            // Without the capability to do this there is none to regain, given no new privileges.
+            Err(Errno::INVAL | Errno::PERM) => break,
             result => result?,
         }
     }
@@ -36,9 +38,33 @@ pub(super) fn drop_privileges() -> rustix::io::Result<()> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
 }
 
-/// Demands everything that the kernel's ABI offers for files and scopes, and returns that ABI.
-pub(super) fn apply_landlock(layout: &Layout, streams: &[OwnedFd]) -> Result<i32, Box<dyn Error>> {
-    let version = sys::landlock_abi()?;
+/// Holds what no cgroup does. The limit on memory is then for each process.
+pub(super) fn limit(quota: Quota, mode: Mode) -> rustix::io::Result<()> {
+    // Without a user namespace the user's other threads count too. This is how many the machine has.
+    let running =
+        || fs::read_to_string("/proc/loadavg").ok()?.split([' ', '/']).nth(4)?.parse().ok();
+    let others = if mode == Mode::Reduced { running().unwrap_or(0) } else { 0 };
+    let limits = [
+        (Resource::Data, quota.memory_bytes),
+        (Resource::Nproc, quota.tasks.map(|tasks| tasks + others)),
+    ];
+    for (resource, limit) in
+        limits.into_iter().filter_map(|(resource, limit)| Some((resource, limit?)))
+    {
+        let lower =
+            |present: Option<u64>| Some(present.map_or(limit, |present| present.min(limit)));
+        let Rlimit { current, maximum } = process::getrlimit(resource);
+        process::setrlimit(resource, Rlimit { current: lower(current), maximum: lower(maximum) })?;
+    }
+    Ok(())
+}
+
+/// Demands everything that this ABI offers for files and scopes.
+pub(super) fn apply_landlock(
+    version: i32,
+    layout: &Layout,
+    streams: &[OwnedFd],
+) -> Result<(), Box<dyn Error>> {
     let abi = ABI::from(version);
     let read = AccessFs::from_read(abi);
     // Withholding `ResolveUnix` bars sockets made outside; the sandbox's own are unaffected.
@@ -59,22 +85,50 @@ pub(super) fn apply_landlock(layout: &Layout, streams: &[OwnedFd]) -> Result<i32
         Ok(())
     };
 
-    let scratch = system::SCRATCH.iter().map(Path::new).chain([&*layout.home]);
-    let writable = layout.grants.iter().filter(|grant| grant.writable).map(|grant| &*grant.inside);
-    // The root holds nothing but what was mounted for reading.
-    let rules = [(Path::new("/"), read), (Path::new("/dev"), device)];
-    for (path, access) in scratch.chain(writable).map(|path| (path, write)).chain(rules) {
+    let granted = layout
+        .grants
+        .iter()
+        .map(|it| (it.inside.to_path_buf(), if it.writable { write } else { read }));
+    for (path, access) in granted.chain([(layout.home.to_path_buf(), write)]) {
         allow(&PathFd::new(path)?, access)?;
+    }
+    let each = |paths: &[&str], above: &str, access| {
+        paths.iter().map(|it| (Path::new(above).join(it), access)).collect::<Vec<_>>()
+    };
+    let fixed: Vec<(PathBuf, _)> = match &layout.scratch {
+        // The root holds nothing but what was mounted for reading.
+        None => [
+            each(system::SCRATCH, "/", write),
+            each(&["/"], "/", read),
+            each(&["/dev"], "/", device),
+        ]
+        .concat(),
+        Some(scratch) => [
+            each(system::DIRECTORIES, "/", read),
+            each(&system::OWN_ETC, "/etc", read),
+            each(system::DEVICES, "/dev", device),
+            system::etc_paths().map(|path| (path, read)).collect(),
+            vec![("/proc".into(), read), (scratch.join("own"), read), (scratch.join("tmp"), write)],
+            // Semaphores need it. It is shared with the host, so it cannot be listed.
+            vec![(
+                "/dev/shm".into(),
+                write & !(AccessFs::ReadDir | AccessFs::MakeDir | AccessFs::Execute),
+            )],
+        ]
+        .concat(),
+    };
+    for (path, access) in fixed {
+        PathFd::new(path).map_or(Ok(()), |path| allow(&path, access))?;
     }
     for stream in streams {
         let access = match rustix::fs::fcntl_getfl(stream)? & OFlags::RWMODE {
             OFlags::RDONLY => AccessFs::ReadFile.into(),
             OFlags::WRONLY => write & (AccessFs::WriteFile | AccessFs::Truncate),
-            _ => write & (AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate),
+            _ => device & !AccessFs::ReadDir,
         };
         // Pipes and sockets take no rule and need none.
         let _ = allow(stream, access);
     }
     ruleset.restrict_self()?;
-    Ok(version)
+    Ok(())
 }

@@ -1,13 +1,14 @@
 //! The sandbox's network: a loopback interface, and sockets on it that the supervisor serves.
 
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 use std::{fs, io};
 
 use rustix::net::{AddressFamily, SocketType};
 
 use crate::channel::Channel;
-use crate::protocol::{Bind, Reply};
+use crate::protocol::{Reply, Socket};
 use crate::sys::{self, Interface};
 
 pub(super) fn create() -> io::Result<()> {
@@ -29,8 +30,17 @@ pub(super) fn add_addresses(networks: &[(Ipv4Addr, u8)]) -> io::Result<()> {
 
 pub(super) fn answer(dock: &Channel) -> io::Result<()> {
     let socket = match dock.receive()?.0 {
-        Bind::Tcp(address) => TcpListener::bind(address).map(OwnedFd::from),
-        Bind::Udp(address) => UdpSocket::bind(address).map(OwnedFd::from),
+        Socket::Listen(address) => TcpListener::bind(address).map(OwnedFd::from),
+        Socket::Datagrams(address) => UdpSocket::bind(address).map(OwnedFd::from),
+        Socket::Connect(port) => {
+            // A server with a full queue must not hold the executor up.
+            let connect = |address: IpAddr| {
+                TcpStream::connect_timeout(&(address, port).into(), Duration::from_secs(1))
+            };
+            connect(Ipv4Addr::LOCALHOST.into())
+                .or_else(|_| connect(Ipv6Addr::LOCALHOST.into()))
+                .map(OwnedFd::from)
+        }
     };
     match socket {
         Ok(socket) => dock.send(&Reply::Ok(()), &[socket.as_fd()]),

@@ -1,10 +1,10 @@
 //! The program that the supervisor is waiting for, and the terminal that it may have.
 
 use std::ffi::OsString;
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::{fs, io};
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::pty::{self, OpenptFlags};
@@ -30,14 +30,27 @@ impl Program {
         else {
             return Err(Change::Failed(libc::EINVAL));
         };
-        let mut command = Command::new(program);
-        command.args(arguments).stdin(input).stdout(output).stderr(error).process_group(0);
-        if foreground {
-            sys::start_in_foreground(&mut command);
-        }
-        let child = command
-            .spawn()
-            .map_err(|it| Change::Failed(it.raw_os_error().unwrap_or(libc::EINVAL)))?;
+        let start = |command: &mut Command| {
+            command
+                .args(arguments)
+                .stdin(input.try_clone()?)
+                .stdout(output.try_clone()?)
+                .stderr(error.try_clone()?)
+                .process_group(0);
+            if foreground {
+                sys::start_in_foreground(command);
+            }
+            command.spawn()
+        };
+        // As shells do, take a file with no `#!` line for a shell script.
+        let child = match start(&mut Command::new(program)) {
+            Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
+                start(Command::new("/bin/sh").args(["-c", "exec \"$0\" \"$@\""]).arg(program))
+            }
+            child => child,
+        };
+        let child =
+            child.map_err(|it| Change::Failed(it.raw_os_error().unwrap_or(libc::EINVAL)))?;
         self.running = Some(Pid::from_child(&child));
         Ok(())
     }
@@ -72,18 +85,41 @@ impl Program {
         }
     }
 
-    /// Makes a terminal, controlling this session, and returns its master side.
-    pub(super) fn open_terminal(&mut self) -> io::Result<OwnedFd> {
+    /// Makes a terminal, controlling this session, and returns its master and its inner side.
+    pub(super) fn open_terminal(&mut self) -> io::Result<(OwnedFd, OwnedFd)> {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = pty::openpt(flags)?;
         pty::unlockpt(&master)?;
-        process::ioctl_tiocsctty(self.terminal.insert(pty::ioctl_tiocgptpeer(&master, flags)?))?;
-        Ok(master)
+        let inner = self.terminal.insert(pty::ioctl_tiocgptpeer(&master, flags)?);
+        process::ioctl_tiocsctty(&*inner)?;
+        Ok((master, inner.try_clone()?))
     }
 
     pub(super) fn take_foreground(&self) {
         if let (Some(terminal), Some(pid)) = (&self.terminal, self.running) {
             let _ = sys::set_foreground(terminal.as_fd(), pid);
         }
+    }
+}
+
+/// Orphans become our children, so killing children until there are none ends the whole tree.
+pub(super) fn end_descendants() {
+    let own = process::getpid().as_raw_nonzero().to_string();
+    let is_child = |pid: &i32| {
+        let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+        String::from_utf8_lossy(&stat)
+            .rsplit_once(") ")
+            .is_some_and(|(_, rest)| rest.split(' ').nth(1) == Some(&own))
+    };
+    while process::wait(WaitOptions::NOHANG).is_ok() {
+        let everyone = fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        // A child's id cannot be reused before we have reaped it.
+        let children: Vec<_> = everyone.filter(is_child).filter_map(Pid::from_raw).collect();
+        children.iter().for_each(|child| _ = process::kill_process(*child, Signal::KILL));
+        children.iter().for_each(|child| _ = process::waitpid(Some(*child), WaitOptions::empty()));
     }
 }

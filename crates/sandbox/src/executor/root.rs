@@ -52,15 +52,20 @@ impl Root {
         let layout = &setup.layout;
         self.write_own_etc(setup).doing("make `/etc`")?;
         self.add_scratch(layout).doing("make the private directories")?;
-        for (link, content) in &layout.links {
-            // It is there already if a mount holds it.
-            let _ = self.link(link, content);
+        for (path, content) in &layout.files {
+            self.create(path, 0o644)
+                .and_then(|mut file| file.write_all(content))
+                .doing("write Sentinel's own files")?;
         }
         for grant in &layout.grants {
             let attributes = if grant.writable { WRITABLE } else { READ_ONLY };
             let bound =
                 find_on_host(&grant.host).and_then(|it| self.bind(&it, &grant.inside, attributes));
             bound.doing(format_args!("mount `{}`", grant.host.display()))?;
+        }
+        // One within a grant of the host's own files is there already.
+        for (link, content) in &layout.links {
+            let _ = self.link(link, content);
         }
         self.protect(layout)
     }
@@ -76,19 +81,7 @@ impl Root {
     }
 
     fn add_etc(&self) -> io::Result<()> {
-        let etc = Path::new("/etc");
-        for entry in system::ETC {
-            let Some(prefix) = entry.strip_suffix('*') else {
-                self.mirror(&etc.join(entry))?;
-                continue;
-            };
-            for found in fs::read_dir(etc)?.flatten() {
-                if found.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
-                    self.mirror(&found.path())?;
-                }
-            }
-        }
-        Ok(())
+        system::etc_paths().try_for_each(|path| self.mirror(&path))
     }
 
     fn write_own_etc(&self, Setup { user, layout, .. }: &Setup) -> io::Result<()> {

@@ -4,10 +4,11 @@
 //! Anything newer answers "not implemented", which programs already cope with.
 
 use std::io;
+use std::os::fd::OwnedFd;
 
 use libc::{c_long, sock_filter};
 
-use crate::sys;
+use crate::{Mode, sys};
 
 /// `file_setattr`, of Linux 6.17. The x32 numbers lie above it too.
 const LAST_REVIEWED: u32 = 469;
@@ -70,11 +71,12 @@ const NO_PROTOCOL: u32 = libc::SECCOMP_RET_ERRNO | libc::EPROTONOSUPPORT as u32;
 // Offsets into `seccomp_data`. Only an argument's low half is read, as the kernel does for these.
 const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
-const ARGUMENT: [u32; 3] = [16, 24, 32];
+const ARGUMENT: [u32; 4] = [16, 24, 32, 40];
 
 type Code = Vec<sock_filter>;
 
-pub(super) fn install() -> io::Result<()> {
+/// In the reduced mode, returns the descriptor on which the supervisor hears of socket calls.
+pub(super) fn install(mode: Mode, landlock_covers_truncate: bool) -> io::Result<Option<OwnedFd>> {
     let mut rules: Vec<(c_long, Code)> = REFUSED.iter().map(|call| (*call, give(REFUSE))).collect();
     let no_namespaces = |flags: i32| {
         [load(ARGUMENT[0]), when(libc::BPF_JSET, flags as u32, give(REFUSE)), give(ALLOW)].concat()
@@ -85,16 +87,97 @@ pub(super) fn install() -> io::Result<()> {
         // Its flags are behind a pointer. The C library falls back to `clone`.
         (libc::SYS_clone3, give(UNKNOWN)),
         (libc::SYS_ioctl, no_typing()),
-        (libc::SYS_socket, plain_sockets()),
-        (libc::SYS_socketpair, plain_sockets()),
     ]);
+    rules.extend(match mode {
+        Mode::Full => {
+            vec![(libc::SYS_socket, plain_sockets()), (libc::SYS_socketpair, plain_sockets())]
+        }
+        Mode::Reduced => in_place_of_namespaces(),
+    });
+    rules.extend(
+        (mode == Mode::Reduced && !landlock_covers_truncate)
+            .then(|| (libc::SYS_truncate, give(REFUSE))),
+    );
     rules.sort_by_key(|(call, _)| *call);
 
     let native = [load(NUMBER), search(&spans(rules))].concat();
     let mut program = load(ARCH);
     program.push(instruction(libc::BPF_JMP | libc::BPF_JEQ, ARCHITECTURE, 1, 0));
     program.extend(give(UNKNOWN).into_iter().chain(native));
-    sys::install_seccomp(&program)
+    sys::install_seccomp(&program, mode == Mode::Reduced)
+}
+
+/// What namespaces would otherwise keep apart.
+fn in_place_of_namespaces() -> Vec<(c_long, Code)> {
+    let unless = |argument: u32, test: u32, value: i32| {
+        [load(argument), when(test, value as u32, give(REFUSE)), give(ALLOW)].concat()
+    };
+    let own = rustix::process::getpid().as_raw_nonzero().get();
+    // Programs must not end the executor, which is what ends them, nor signal everyone.
+    let spare_us =
+        [load(ARGUMENT[0]), any_of(&[own, -own, -1].map(|pid| pid as u32), REFUSE), give(ALLOW)]
+            .concat();
+    let only_self = [load(ARGUMENT[0]), any_of(&[0], ALLOW), give(REFUSE)].concat();
+    let only_streams = [
+        load(ARGUMENT[1]),
+        vec![instruction(libc::BPF_ALU | libc::BPF_AND, 0xf, 0, 0)],
+        any_of(&[libc::SOCK_STREAM as u32, libc::SOCK_SEQPACKET as u32], ALLOW),
+        give(REFUSE),
+    ]
+    .concat();
+    let groups: [(&[c_long], Code); 8] = [
+        // The supervisor does these itself.
+        (
+            &[libc::SYS_socket, libc::SYS_connect, libc::SYS_listen],
+            give(libc::SECCOMP_RET_USER_NOTIF),
+        ),
+        // One end of a pair of datagram sockets can still send to any name.
+        (&[libc::SYS_socketpair], only_streams),
+        // This flag connects without `connect`.
+        (&[libc::SYS_sendmsg], unless(ARGUMENT[2], libc::BPF_JSET, libc::MSG_FASTOPEN)),
+        (
+            &[libc::SYS_sendto, libc::SYS_sendmmsg],
+            unless(ARGUMENT[3], libc::BPF_JSET, libc::MSG_FASTOPEN),
+        ),
+        (
+            &[
+                libc::SYS_kill,
+                libc::SYS_tkill,
+                libc::SYS_tgkill,
+                libc::SYS_rt_sigqueueinfo,
+                libc::SYS_rt_tgsigqueueinfo,
+                libc::SYS_pidfd_open,
+            ],
+            spare_us,
+        ),
+        (&[libc::SYS_prlimit64], only_self),
+        // A filter of the program's own with a listener would take the socket calls over.
+        (
+            &[libc::SYS_seccomp],
+            unless(ARGUMENT[1], libc::BPF_JSET, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as i32),
+        ),
+        // System V objects and message queues are the host's, and a signal can name a directory of `/proc`.
+        (
+            &[
+                libc::SYS_shmget,
+                libc::SYS_shmat,
+                libc::SYS_shmctl,
+                libc::SYS_semget,
+                libc::SYS_semop,
+                libc::SYS_semtimedop,
+                libc::SYS_semctl,
+                libc::SYS_msgget,
+                libc::SYS_msgsnd,
+                libc::SYS_msgrcv,
+                libc::SYS_msgctl,
+                libc::SYS_mq_open,
+                libc::SYS_mq_unlink,
+                libc::SYS_pidfd_send_signal,
+            ],
+            give(UNKNOWN),
+        ),
+    ];
+    groups.iter().flat_map(|(calls, code)| calls.iter().map(|call| (*call, code.clone()))).collect()
 }
 
 /// These two put characters into a terminal's input.
@@ -152,8 +235,14 @@ fn any_of(values: &[u32], answer: u32) -> Code {
 
 /// Runs `then`, which must end by answering, if the loaded word passes the test.
 fn when(test: u32, value: u32, then: Code) -> Code {
-    debug_assert!(then.len() <= usize::from(u8::MAX));
-    [vec![instruction(libc::BPF_JMP | test, value, 0, then.len() as u8)], then].concat()
+    let jumps = match u8::try_from(then.len()) {
+        Ok(length) => vec![instruction(libc::BPF_JMP | test, value, 0, length)],
+        Err(_) => vec![
+            instruction(libc::BPF_JMP | test, value, 1, 0),
+            instruction(libc::BPF_JMP | libc::BPF_JA, then.len() as u32, 0, 0),
+        ],
+    };
+    [jumps, then].concat()
 }
 
 fn load(offset: u32) -> Code {

@@ -1,0 +1,231 @@
+//! From the policy, the flags and what is remembered to a running sandbox.
+
+use std::cell::Cell;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sentinel_guard::record::Event;
+use sentinel_guard::{Extra, Gate, Identity, Places, Project, Recorder};
+use sentinel_leash::{Connector, Extras, Leash};
+use sentinel_policy::document::Grants;
+use sentinel_policy::{Policy, path};
+use sentinel_sandbox::{Confinement, Environment, Launch, Mode, Options, Plan, git};
+use serde_json::json;
+
+use super::{Confined, Purpose, Scope, furnish};
+use crate::egress::{EgressLog, SandboxNetwork};
+use crate::live::{self, Live, Running};
+use crate::{HarnessError, Remembered, Settings, models, undo};
+
+/// The trail's attestation lists this many paths of each kind, and counts the rest.
+const MAX_ATTESTED_PATHS: usize = 50;
+
+impl Confined {
+    pub(crate) fn start(
+        mut launch: Launch,
+        settings: &Settings,
+        scope: &Scope,
+        purpose: &Purpose<'_>,
+    ) -> Result<Self, HarnessError> {
+        let Settings { places, config } = settings;
+        let mut gaps: Vec<_> = settings.gaps()?.into_iter().map(str::to_owned).collect();
+        // A dead run may have left a policy file, so this comes before any is read.
+        let mut warnings = live::recover(places);
+        let project = Project::containing(&scope.workspace)?;
+        let (id, remembered) = (project.id()?, Remembered::of(places, &project)?);
+        let mut policy = project.policy(
+            places,
+            config.document(),
+            scope.policy.as_deref().map_or(Extra::None, Extra::Added),
+        )?;
+        let flags = scope
+            .grants
+            .clone()
+            .anchored(|it| path::absolute(it, &project.workspace, &places.home));
+        let mut grants = policy.grants();
+        grants.join(flags.clone());
+        grants.hosts.extend(remembered.hosts);
+        grants.write.extend(furnish::implied_writes(&project));
+        // The executor gets ready meanwhile.
+        let mut plan = Plan::new(&project.workspace, &grants, &mut policy)?;
+        let (mode, obstacle) = launch.mode()?;
+        if let Some(obstacle) = obstacle {
+            gaps.push(settings.reduced_mode(obstacle)?);
+            grants.expose.extend(remember_exposed(places, &project, &flags, remembered.expose)?);
+            plan = Plan::new(&project.workspace, &grants, &mut policy)?;
+        }
+        let published =
+            scope.publish.iter().filter(|_| mode == Mode::Full).map(|port| publish(*port));
+        let published = published.collect::<Result<_, _>>()?;
+        plan.fit(mode, purpose.run)?;
+        if let Some(preset) = purpose.preset {
+            warnings.extend(preset.furnish(&mut plan, places, &policy)?);
+        }
+        let outputs =
+            purpose.outputs.map(|host| plan.lend(host, "outputs", false)).unwrap_or_default();
+        purpose.outputs.inspect(|_| policy.lend(outputs.clone()));
+
+        let mut masker = models::masker(config);
+        let mut environment = Environment::new(&plan, Recorder::user());
+        Leash::variables().for_each(|(name, value)| environment.set(name, value));
+        furnish::tools(&mut plan, &mut environment, places, &project, &id)?;
+        for grant in &grants.env {
+            if let Some((name, value)) = environment.grant(grant)? {
+                masker.learn_variable(name, &value.to_string_lossy());
+            }
+        }
+        plan.exposed().iter().for_each(|file| furnish::learn_values(file, &mut masker));
+        let bound: Vec<_> =
+            remembered.secrets.iter().map(|it| json!({"name": it.name, "host": it.host})).collect();
+        let credentials =
+            furnish::credentials(remembered.secrets, &mut plan, &mut environment, &mut masker)?;
+        let (agent, run, trail) =
+            (purpose.agent.to_owned(), purpose.run.to_owned(), purpose.trail.unwrap_or(&id));
+        let recorder = Recorder::open(
+            places,
+            trail,
+            Identity { agent, run, policy: Some(policy.digest()), masker, reported: false },
+        )?;
+
+        let watch = plan.watch();
+        let options = Options {
+            name: purpose.run,
+            environment,
+            networks: Leash::networks(&grants.hosts),
+            streams: purpose.streams,
+            quota: config.quota(),
+            dangerous_skip_landlock: config.fs_sandbox == Some(false),
+        };
+        let (sandbox, dock) = launch.confine(plan, options)?;
+        // Each relayed connection takes several descriptors. The sandbox keeps the limit it had.
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+        let egress = Arc::new(EgressLog::new(recorder.clone(), purpose.run));
+        let connector =
+            Connector::new(grants.hosts.clone(), policy.forbidden_hosts().cloned().collect());
+        let extras = Extras { asks: scope.ask_hosts, credentials, published };
+        let leash = Leash::start(SandboxNetwork(dock.clone()), connector, egress.clone(), extras)
+            .map_err(HarnessError::Leash)?;
+
+        let (confinement, workspace) =
+            (sandbox.confinement(), project.workspace.display().to_string());
+        let attestation = json!({
+            "profile": config.profile,
+            "sandbox": abridged(confinement),
+            "exposed": Vec::from_iter(grants.expose.iter().map(|it| it.display().to_string())),
+            "egress": {"default": "deny", "hosts": grants.hosts, "secrets": bound, "published": scope.publish},
+            "gaps": gaps,
+        });
+        recorder.defer(Event::Attestation {
+            workspace: workspace.clone(),
+            confinement: attestation.clone(),
+        });
+        warnings.extend(gaps.into_iter().chain(notices(&policy, &project, confinement)));
+
+        let secret = confinement
+            .hidden
+            .iter()
+            .map(PathBuf::from)
+            .chain(sandbox.plan().exposed().iter().cloned());
+        let undo = purpose.undo.then(|| {
+            undo::Recording::begin(
+                places,
+                purpose.run,
+                sandbox.plan().roots().to_vec(),
+                secret.collect(),
+            )
+        });
+        let undo = undo.and_then(|it| {
+            it.inspect_err(|cause| warnings.push(format!("this run cannot be undone: {cause}")))
+                .ok()
+        });
+        let about = Running {
+            run: purpose.run.to_owned(),
+            project: id.clone(),
+            workspace,
+            ..Running::default()
+        };
+        let live =
+            Live::begin(places, trail, watch, about, leash.handle().clone(), recorder.clone())?;
+        let (gate, dead_ends, limit_hits) =
+            (Gate::new(policy, recorder), Cell::new(0), Cell::default());
+        Ok(Self {
+            sandbox,
+            leash,
+            dock,
+            gate,
+            project,
+            egress,
+            live,
+            undo,
+            dead_ends,
+            limit_hits,
+            outputs,
+            attestation,
+            warnings,
+        })
+    }
+}
+
+/// Adds the files that the flags expose to those `known`, and returns the ones that still exist.
+fn remember_exposed(
+    places: &Places,
+    project: &Project,
+    flags: &Grants,
+    mut known: Vec<PathBuf>,
+) -> Result<Vec<PathBuf>, HarnessError> {
+    // They are kept relative, so that they move with the project.
+    for file in flags.expose.iter().filter_map(|it| it.strip_prefix(&project.root).ok()) {
+        if !known.iter().any(|it| it == file) {
+            Remembered::change(
+                places,
+                project,
+                format!("expose {} where it cannot be hidden", file.display()),
+                |it| {
+                    it.expose.push(file.to_owned());
+                    true
+                },
+            )?;
+        }
+    }
+    known.iter_mut().for_each(|file| *file = project.root.join(&*file));
+    // A program could have put a symlink in its place.
+    known.retain(|file| file.canonicalize().is_ok_and(|real| real == *file));
+    Ok(known)
+}
+
+fn publish(port: u16) -> Result<(TcpListener, u16), HarnessError> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .map(|it| (it, port))
+        .map_err(|cause| HarnessError::Publish { port, cause })
+}
+
+fn notices(policy: &Policy, project: &Project, confinement: &Confinement) -> Vec<String> {
+    let ignored = policy.withheld().iter().map(|file| {
+        format!(
+            "the grants in `{}` are ignored until you accept them with `sentinel policy accept`",
+            file.display()
+        )
+    });
+    let repository = (!confinement.hidden.is_empty()).then(|| project.git_directory()).flatten();
+    let tracked = repository
+        .map(|it| git::tracked(&project.root, &it, &confinement.hidden))
+        .unwrap_or_default();
+    let tracked = tracked.first().map(|file| {
+        let more = if tracked.len() > 1 { format!(" and {} more", tracked.len() - 1) } else { String::new() };
+        format!("git tracks the hidden file `{file}`{more}: what was committed stays readable, and `git commit -a` fails until you run `git update-index --assume-unchanged` on it")
+    });
+    ignored.chain(tracked).collect()
+}
+
+fn abridged(confinement: &Confinement) -> Confinement {
+    let mut abridged = confinement.clone();
+    for paths in [&mut abridged.hidden, &mut abridged.frozen] {
+        if let Some(rest @ 1..) = paths.len().checked_sub(MAX_ATTESTED_PATHS) {
+            paths.splice(MAX_ATTESTED_PATHS.., [format!("and {rest} more")]);
+        }
+    }
+    abridged
+}

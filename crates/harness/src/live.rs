@@ -1,0 +1,190 @@
+//! The sandboxes that are running: how a person reaches one, and what is owed when one has died.
+//!
+//! Each has a socket and a locked note in `<state>/live`. A note that is not locked is a crash.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sentinel_guard::record::Event;
+use sentinel_guard::{Identity, Places, Recorder};
+use sentinel_leash::Handle;
+use sentinel_policy::{Endpoint, HostRule};
+use sentinel_sandbox::Watch;
+use serde::{Deserialize, Serialize};
+
+use crate::HarnessError;
+use crate::service::Service;
+
+const NOTE: &str = "watch";
+const SOCKET: &str = "socket";
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Describe,
+    Allow { host: HostRule, once: bool },
+    Revoke(HostRule),
+}
+
+/// A running sandbox's answer to any [`Order`].
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Running {
+    pub run: String,
+    pub project: String,
+    pub workspace: String,
+    pub hosts: Vec<HostRule>,
+    pub waiting: Vec<String>,
+    pub connected: Vec<String>,
+    /// The order had an effect.
+    pub changed: bool,
+}
+
+pub(crate) struct Live {
+    note: PathBuf,
+    watch: Watch,
+    _lock: File,
+    _service: Service,
+}
+
+impl Live {
+    pub(crate) fn begin(
+        places: &Places,
+        trail: &str,
+        watch: Watch,
+        about: Running,
+        leash: Handle,
+        recorder: Recorder,
+    ) -> Result<Self, HarnessError> {
+        let note = directory(places).join(&about.run).with_extension(NOTE);
+        let begin = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(directory(places))?;
+            // It gets its name only once it is locked and whole.
+            let mut lock = File::create(note.with_extension("new"))?;
+            lock.lock()?;
+            lock.write_all(&[trail.as_bytes(), b"\n", &watch.to_bytes()].concat())?;
+            fs::rename(note.with_extension("new"), &note)?;
+            let listener = at_socket(places, &about.run, UnixListener::bind)?;
+            let answer = move |order: &[u8]| {
+                serde_json::to_vec(&obey(order, &about, &leash, &recorder)).unwrap_or_default()
+            };
+            Ok((lock, Service::start(listener, 4096, answer)?))
+        };
+        let (lock, service) = begin().map_err(HarnessError::at(&note))?;
+        Ok(Self { note, watch, _lock: lock, _service: service })
+    }
+
+    /// Call it once no program is left. Returns what was set aside.
+    pub(crate) fn end(self, run: &str, recorder: &Recorder) -> Vec<String> {
+        settle(&self.watch, &self.note, run, Some(recorder))
+    }
+}
+
+/// Does for each sandbox whose supervisor died what that would have done at its end.
+pub(crate) fn recover(places: &Places) -> Vec<String> {
+    let recover = |run: String| {
+        let (note, mut bytes) = (directory(places).join(&run).with_extension(NOTE), Vec::new());
+        let mut lock =
+            File::open(&note).ok().filter(|it| it.try_lock().is_ok() && note.exists())?;
+        lock.read_to_end(&mut bytes).ok()?;
+        let (trail, watch) =
+            bytes.split_at(bytes.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+        let identity = Identity { run: run.clone(), ..Identity::of("exec") };
+        let trail = str::from_utf8(trail).ok().map(str::trim_end).filter(|it| !it.is_empty());
+        let recorder = trail.and_then(|trail| Recorder::open(places, trail, identity).ok());
+        Some(settle(&Watch::from_bytes(watch).unwrap_or_default(), &note, &run, recorder.as_ref()))
+    };
+    runs(places)
+        .filter_map(recover)
+        .flatten()
+        .map(|line| format!("after a run that did not end cleanly: {line}"))
+        .collect()
+}
+
+/// Every sandbox that answers.
+pub fn all(places: &Places) -> Vec<Running> {
+    runs(places).filter_map(|run| order(places, &run, &Order::Describe).ok()).collect()
+}
+
+pub fn order(places: &Places, run: &str, order: &Order) -> Result<Running, HarnessError> {
+    let exchange = || {
+        let mut stream = at_socket(places, run, UnixStream::connect)?;
+        stream.set_read_timeout(Some(Duration::from_secs(10)))?;
+        stream.write_all(&serde_json::to_vec(order)?)?;
+        stream.shutdown(Shutdown::Write)?;
+        serde_json::from_reader::<_, Result<Running, String>>(io::BufReader::new(stream))?
+            .map_err(io::Error::other)
+    };
+    exchange().map_err(|cause| HarnessError::NotRunning { run: run.to_owned(), cause })
+}
+
+fn obey(
+    order: &[u8],
+    about: &Running,
+    leash: &Handle,
+    recorder: &Recorder,
+) -> Result<Running, String> {
+    let record = |what| recorder.record(Event::Change { what }).map_err(|it| it.to_string());
+    let changed = match serde_json::from_slice(order).map_err(|it| it.to_string())? {
+        Order::Describe => false,
+        Order::Allow { host, once } => {
+            record(format!("allow {host} {}", if once { "once" } else { "for this run" }))?;
+            leash.allow(&host, once);
+            true
+        }
+        // Taking away must not wait for the disk.
+        Order::Revoke(host) => {
+            leash.revoke(&host) && record(format!("revoke {host}")).map(|()| true)?
+        }
+    };
+    let [waiting, connected] = leash.activity().map(|list| {
+        let mut list: Vec<_> = list.iter().map(Endpoint::to_string).collect();
+        list.sort();
+        list.dedup();
+        list
+    });
+    Ok(Running {
+        hosts: leash.connector().allowed().to_vec(),
+        waiting,
+        connected,
+        changed,
+        ..about.clone()
+    })
+}
+
+fn settle(watch: &Watch, note: &Path, run: &str, recorder: Option<&Recorder>) -> Vec<String> {
+    let report = watch.settle(run);
+    if let Some(recorder) = recorder.filter(|_| !report.is_empty()) {
+        // The person is told either way.
+        let _ = recorder.transact(|_| {
+            (report.iter().cloned().map(|what| Event::SetAside { what }).collect(), ())
+        });
+    }
+    let _ = (fs::remove_file(note.with_extension(SOCKET)), fs::remove_file(note));
+    report
+}
+
+fn runs(places: &Places) -> impl Iterator<Item = String> {
+    let entries = fs::read_dir(directory(places)).into_iter().flatten().flatten();
+    entries.filter_map(|entry| {
+        Some(entry.file_name().to_str()?.strip_suffix(NOTE)?.strip_suffix('.')?.to_owned())
+    })
+}
+
+/// A socket's path is limited to 107 bytes, so it is named from its open directory.
+fn at_socket<T>(
+    places: &Places,
+    run: &str,
+    reach: impl FnOnce(String) -> io::Result<T>,
+) -> io::Result<T> {
+    let directory = File::open(directory(places))?;
+    reach(format!("/proc/self/fd/{}/{run}.{SOCKET}", directory.as_raw_fd()))
+}
+
+fn directory(places: &Places) -> PathBuf {
+    places.state.join("live")
+}

@@ -1,0 +1,314 @@
+//! What a run changed in the directories that it could write, and taking that back.
+//!
+//! `<state>/undo` holds `objects`, the `latest` snapshot of each tree, and a journal in `runs` for
+//! each run. While a run is under way, the snapshot from its start lies beside its journal.
+
+mod restore;
+mod snapshot;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sentinel_guard::record::Event;
+use sentinel_guard::{Identity, Places, Recorder};
+use sentinel_policy::Digest;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use self::snapshot::{Area, Node, Objects, Snapshot};
+use crate::HarnessError;
+use crate::confined::{make_private, new_id};
+
+use crate::run::TRAIL;
+
+const DIFF_TIME: Duration = Duration::from_secs(1);
+const VERSION: u8 = 1;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Journal {
+    area: Area,
+    /// Each path, before and after.
+    changes: BTreeMap<OsString, [Option<Node>; 2]>,
+}
+
+/// A run under way.
+pub(crate) struct Recording {
+    store: PathBuf,
+    run: String,
+    journal: Journal,
+    start: Snapshot,
+}
+
+/// The changes of one run.
+pub struct Changes {
+    pub run: String,
+    /// The run has not ended cleanly, so whatever anyone has changed since its start is included.
+    pub is_open: bool,
+    journal: Journal,
+    store: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Added,
+    Modified,
+    Deleted,
+}
+
+/// What undoing one change does or did.
+#[derive(Serialize)]
+pub struct Step {
+    pub path: String,
+    pub change: Kind,
+    /// Why the path is left as it is.
+    pub kept: Option<String>,
+}
+
+impl Recording {
+    pub(crate) fn begin(
+        places: &Places,
+        run: &str,
+        roots: Vec<PathBuf>,
+        secret: Vec<PathBuf>,
+    ) -> Result<Self, HarnessError> {
+        let area = Area {
+            roots: roots.into_iter().map(Into::into).collect(),
+            secret: secret.into_iter().map(Into::into).collect(),
+        };
+        Self::of(places.state.join("undo"), run, area)
+    }
+
+    fn of(store: PathBuf, run: &str, area: Area) -> Result<Self, HarnessError> {
+        ["objects", "latest", "runs"]
+            .iter()
+            .try_for_each(|name| make_private(&store.join(name)))?;
+        let (file, latest) = (store.join("runs").join(run), latest(&store, &area));
+        let journal = Journal { area, changes: load::<Journal>(&file).unwrap_or_default().changes };
+        let begin = || {
+            let start = advance(&store, &journal.area, load(&latest).unwrap_or_default())?;
+            // A run that is resumed after a crash still has the snapshot from before it.
+            match load(&file.with_extension("start")) {
+                Ok(earlier) => Ok(earlier),
+                Err(_) => fs::copy(&latest, file.with_extension("start")).map(|_| start),
+            }
+        };
+        let start = begin().map_err(HarnessError::Undo)?;
+
+        store_as(&file, &journal).map_err(HarnessError::Undo)?;
+        Ok(Self { store, run: run.to_owned(), journal, start })
+    }
+
+    /// Returns how many paths the run has changed.
+    pub(crate) fn end(self) -> Result<usize, HarnessError> {
+        let Self { store, run, mut journal, start } = self;
+        let file = store.join("runs").join(run);
+        let end = advance(&store, &journal.area, start.clone()).map_err(HarnessError::Undo)?;
+        if end != start {
+            journal.add(&start, &end);
+            store_as(&file, &journal).map_err(HarnessError::Undo)?;
+        }
+        fs::remove_file(file.with_extension("start")).map_err(HarnessError::Undo)?;
+        Ok(journal.changes.len())
+    }
+}
+
+impl Journal {
+    fn add(&mut self, start: &Snapshot, end: &Snapshot) {
+        for (path, [old, new]) in start.differences(end) {
+            // If a person edited it while the run was parked, that edit is as far back as we go.
+            let old = self
+                .changes
+                .remove(path)
+                .filter(|[_, left]| *left == old)
+                .map_or(old, |[first, _]| first);
+            self.changes.extend((old != new).then(|| (path.clone(), [old, new])));
+        }
+    }
+}
+
+impl Changes {
+    /// `run` may be the start of an id. With `paths`, only what lies at or beneath one of them.
+    pub fn of(places: &Places, run: &str, paths: &[PathBuf]) -> Result<Self, HarnessError> {
+        let store = places.state.join("undo");
+        let names = fs::read_dir(store.join("runs"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(|it| it.file_name().into_string().ok());
+        let run = match Vec::from_iter(names.filter(|it| it.starts_with(run) && !it.contains('.')))
+            .as_slice()
+        {
+            [only] => only.clone(),
+            [] => return Err(HarnessError::NoChanges(run.to_owned())),
+            _ => return Err(HarnessError::Ambiguous(run.to_owned())),
+        };
+        let file = store.join("runs").join(&run);
+        let mut journal: Journal = load(&file).map_err(HarnessError::at(&file))?;
+        let start = load::<Snapshot>(&file.with_extension("start")).ok();
+        if let Some(start) = &start {
+            journal.add(
+                start,
+                &advance(&store, &journal.area, start.clone()).map_err(HarnessError::Undo)?,
+            );
+        }
+        journal.changes.retain(|path, _| {
+            paths.is_empty() || paths.iter().any(|it| Path::new(path).starts_with(it))
+        });
+        Ok(Self { run, is_open: start.is_some(), journal, store })
+    }
+
+    /// Each path with its kind of change and, one at a time, its text before and after.
+    /// What is not text is described in a line.
+    pub fn each(&self) -> impl Iterator<Item = (&Path, Kind, [String; 2])> {
+        let objects = Objects(self.store.join("objects"));
+        self.journal.changes.iter().map(move |(path, nodes)| {
+            let differs = |pick: fn(&Node) -> Option<u32>| matches!(nodes.each_ref().map(|it| it.as_ref().and_then(pick)), [Some(old), Some(new)] if old != new);
+            let shows_mode = differs(Node::mode);
+            let text = |node: &Node| {
+                let mode = node.mode().filter(|_| shows_mode).map(|mode| format!("(mode {mode:o})\n")).unwrap_or_default();
+                mode + &match node {
+                    Node::File { content, .. } => match objects.get(content).map(String::from_utf8) {
+                        Ok(Ok(text)) if !text.contains('\0') => text,
+                        _ => format!("(binary content {})\n", content.short()),
+                    },
+                    Node::Link(target) => format!("(a link to {})\n", target.display()),
+                    Node::Directory { .. } => "(a directory)\n".to_owned(),
+                    Node::Unkept { size, .. } => format!("({size} bytes, of which no copy was kept)\n"),
+                }
+            };
+            (Path::new(path), Kind::of(nodes), nodes.each_ref().map(|node| node.as_ref().map(text).unwrap_or_default()))
+        })
+    }
+
+    /// What [`Self::undo`] would do now.
+    pub fn preview(&self) -> Result<Vec<Step>, HarnessError> {
+        let area = &self.journal.area;
+        let now = advance(&self.store, area, load(&latest(&self.store, area)).unwrap_or_default());
+        Ok(self.steps(&now.map_err(HarnessError::Undo)?).into_iter().map(|it| it.0).collect())
+    }
+
+    /// Returns the steps, and the id under which this undo can itself be undone.
+    pub fn undo(&self, places: &Places) -> Result<(Vec<Step>, String), HarnessError> {
+        let (id, objects) = (new_id()?, Objects(self.store.join("objects")));
+        let recording = Recording::of(self.store.clone(), &id, self.journal.area.clone())?;
+
+        let what = format!("undo {} paths of run {}", self.journal.changes.len(), self.run);
+        Recorder::open(places, TRAIL, Identity { run: id.clone(), ..Identity::of("exec") })?
+            .record(Event::Change { what })?;
+
+        let mut steps = self.steps(&recording.start);
+        let is_directory = |node: &Node| matches!(node, Node::Directory { .. });
+        let is_in_the_way = |old: &Option<Node>, new: &Node| {
+            old.as_ref().is_none_or(|old| is_directory(old) != is_directory(new))
+        };
+        // What is inside a directory goes before it, and comes back after it.
+        for (step, path, [old, new]) in steps.iter_mut().rev().filter(|it| it.0.kept.is_none()) {
+            let removed = new
+                .iter()
+                .filter(|new| is_in_the_way(old, new))
+                .try_for_each(|new| restore::remove(path, new));
+            step.kept = removed.err().map(|cause| cause.to_string());
+        }
+        for (step, path, [old, new]) in steps.iter_mut().filter(|it| it.0.kept.is_none()) {
+            let replaces = new.as_ref().is_some_and(|new| !is_in_the_way(old, new));
+            step.kept = old
+                .iter()
+                .try_for_each(|old| restore::put(path, old, replaces, &objects))
+                .err()
+                .map(|cause| cause.to_string());
+        }
+        recording.end()?;
+        Ok((steps.into_iter().map(|it| it.0).collect(), id))
+    }
+
+    fn steps(&self, now: &Snapshot) -> Vec<(Step, &Path, &[Option<Node>; 2])> {
+        let changes = self.journal.changes.iter().map(|(path, nodes)| (Path::new(path), nodes));
+        let steps = changes.filter(|(path, [old, _])| now.get(path) != old.as_ref()).map(
+            |(path, nodes)| {
+                let kept = match nodes {
+                    [_, new] if now.get(path) != new.as_ref() => {
+                        Some("it has changed since the run")
+                    }
+                    // Removing such a file could not be undone in turn.
+                    [Some(Node::Unkept { .. }), _] | [_, Some(Node::Unkept { .. })] => {
+                        Some("it is too large or special for a copy")
+                    }
+                    _ => None,
+                };
+                (
+                    Step {
+                        path: path.display().to_string(),
+                        change: Kind::of(nodes),
+                        kept: kept.map(str::to_owned),
+                    },
+                    path,
+                    nodes,
+                )
+            },
+        );
+        steps.collect()
+    }
+}
+
+impl Kind {
+    fn of(nodes: &[Option<Node>; 2]) -> Self {
+        match nodes {
+            [None, _] => Self::Added,
+            [_, None] => Self::Deleted,
+            _ => Self::Modified,
+        }
+    }
+}
+
+impl Node {
+    fn mode(&self) -> Option<u32> {
+        match self {
+            Self::File { mode, .. } | Self::Directory { mode } => Some(*mode),
+            Self::Link(_) | Self::Unkept { .. } => None,
+        }
+    }
+}
+
+/// A unified diff. It may be longer than it need be, so that no input takes long.
+pub fn patch(name: &str, old: &str, new: &str) -> String {
+    let diff = similar::TextDiff::configure().timeout(DIFF_TIME).diff_lines(old, new);
+    format!("--- {name}\n+++ {name}\n{}", diff.unified_diff())
+}
+
+/// Takes a snapshot, and makes it the latest of its area.
+fn advance(store: &Path, area: &Area, earlier: Snapshot) -> io::Result<Snapshot> {
+    let (now, file) =
+        (Snapshot::take(area, &earlier, &Objects(store.join("objects")))?, latest(store, area));
+    if now != earlier || !file.exists() {
+        store_as(&file, &now)?;
+    }
+    Ok(now)
+}
+
+fn latest(store: &Path, area: &Area) -> PathBuf {
+    store
+        .join("latest")
+        .join(Digest::of(area.roots.join("\0".as_ref()).as_encoded_bytes()).to_string())
+}
+
+fn load<T: DeserializeOwned>(file: &Path) -> io::Result<T> {
+    let stored =
+        postcard::from_bytes::<(u8, T)>(&fs::read(file)?).ok().filter(|it| it.0 == VERSION);
+    stored.map(|it| it.1).ok_or_else(|| io::Error::other("it is damaged, or from a later release"))
+}
+
+fn store_as(file: &Path, value: &impl Serialize) -> io::Result<()> {
+    save(file, &postcard::to_stdvec(&(VERSION, value)).map_err(io::Error::other)?)
+}
+
+/// In one step, and without a sync: content is checked against its digest when it is read.
+fn save(file: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
+    draft.write_all(bytes)?;
+    Ok(draft.persist(file).map(drop)?)
+}
