@@ -47,20 +47,19 @@ pub struct Running {
 pub(crate) struct Live {
     note: PathBuf,
     watch: Watch,
+    listener: UnixListener,
+    service: Option<Service>,
     _lock: File,
-    _service: Service,
 }
 
 impl Live {
     pub(crate) fn begin(
         places: &Places,
+        run: &str,
         trail: &str,
         watch: Watch,
-        about: Running,
-        leash: Handle,
-        recorder: Recorder,
     ) -> Result<Self, HarnessError> {
-        let note = directory(places).join(&about.run).with_extension(NOTE);
+        let note = directory(places).join(run).with_extension(NOTE);
         let begin = || {
             DirBuilder::new().recursive(true).mode(0o700).create(directory(places))?;
             // It gets its name only once it is locked and whole.
@@ -68,19 +67,38 @@ impl Live {
             lock.lock()?;
             lock.write_all(&[trail.as_bytes(), b"\n", &watch.to_bytes()].concat())?;
             fs::rename(note.with_extension("new"), &note)?;
-            let listener = at_socket(places, &about.run, UnixListener::bind)?;
-            let answer = move |order: &[u8]| {
-                serde_json::to_vec(&obey(order, &about, &leash, &recorder)).unwrap_or_default()
-            };
-            Ok((lock, Service::start(listener, 4096, answer)?))
+            Ok((lock, at_socket(places, run, UnixListener::bind)?))
         };
-        let (lock, service) = begin().map_err(HarnessError::at(&note))?;
-        Ok(Self { note, watch, _lock: lock, _service: service })
+        let (lock, listener) = begin().map_err(HarnessError::at(&note))?;
+        Ok(Self { note, watch, listener, service: None, _lock: lock })
+    }
+
+    pub(crate) fn serve(
+        &mut self,
+        about: Running,
+        leash: Handle,
+        recorder: Recorder,
+    ) -> Result<(), HarnessError> {
+        let answer = move |order: &[u8]| {
+            serde_json::to_vec(&obey(order, &about, &leash, &recorder)).unwrap_or_default()
+        };
+        let service =
+            self.listener.try_clone().and_then(|listener| Service::start(listener, 4096, answer));
+        self.service = Some(service.map_err(HarnessError::at(&self.note))?);
+        Ok(())
     }
 
     /// Call it once no program is left. Returns what was set aside.
     pub(crate) fn end(self, run: &str, recorder: &Recorder) -> Vec<String> {
-        settle(&self.watch, &self.note, run, Some(recorder))
+        settle(&self.watch, run, Some(recorder))
+    }
+}
+
+impl Drop for Live {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            forget(&self.note);
+        }
     }
 }
 
@@ -96,7 +114,9 @@ pub(crate) fn recover(places: &Places) -> Vec<String> {
         let identity = Identity { run: run.clone(), ..Identity::of("exec") };
         let trail = str::from_utf8(trail).ok().map(str::trim_end).filter(|it| !it.is_empty());
         let recorder = trail.and_then(|trail| Recorder::open(places, trail, identity).ok());
-        Some(settle(&Watch::from_bytes(watch).unwrap_or_default(), &note, &run, recorder.as_ref()))
+        let report = settle(&Watch::from_bytes(watch).unwrap_or_default(), &run, recorder.as_ref());
+        forget(&note);
+        Some(report)
     };
     runs(places)
         .filter_map(recover)
@@ -156,7 +176,7 @@ fn obey(
     })
 }
 
-fn settle(watch: &Watch, note: &Path, run: &str, recorder: Option<&Recorder>) -> Vec<String> {
+fn settle(watch: &Watch, run: &str, recorder: Option<&Recorder>) -> Vec<String> {
     let report = watch.settle(run);
     if let Some(recorder) = recorder.filter(|_| !report.is_empty()) {
         // The person is told either way.
@@ -164,8 +184,11 @@ fn settle(watch: &Watch, note: &Path, run: &str, recorder: Option<&Recorder>) ->
             (report.iter().cloned().map(|what| Event::SetAside { what }).collect(), ())
         });
     }
-    let _ = (fs::remove_file(note.with_extension(SOCKET)), fs::remove_file(note));
     report
+}
+
+fn forget(note: &Path) {
+    let _ = (fs::remove_file(note.with_extension(SOCKET)), fs::remove_file(note));
 }
 
 fn runs(places: &Places) -> impl Iterator<Item = String> {

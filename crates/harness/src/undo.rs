@@ -90,11 +90,11 @@ impl Recording {
         let (file, latest) = (store.join("runs").join(run), latest(&store, &area));
         let journal = Journal { area, changes: load::<Journal>(&file).unwrap_or_default().changes };
         let begin = || {
-            let start = advance(&store, &journal.area, load(&latest).unwrap_or_default())?;
+            let start = advance(&store, &journal.area, &load(&latest).unwrap_or_default())?;
             // A run that is resumed after a crash still has the snapshot from before it.
             match load(&file.with_extension("start")) {
                 Ok(earlier) => Ok(earlier),
-                Err(_) => fs::copy(&latest, file.with_extension("start")).map(|_| start),
+                Err(_) => fs::hard_link(&latest, file.with_extension("start")).map(|()| start),
             }
         };
         let start = begin().map_err(HarnessError::Undo)?;
@@ -107,7 +107,7 @@ impl Recording {
     pub(crate) fn end(self) -> Result<usize, HarnessError> {
         let Self { store, run, mut journal, start } = self;
         let file = store.join("runs").join(run);
-        let end = advance(&store, &journal.area, start.clone()).map_err(HarnessError::Undo)?;
+        let end = advance(&store, &journal.area, &start).map_err(HarnessError::Undo)?;
         if end != start {
             journal.add(&start, &end);
             store_as(&file, &journal).map_err(HarnessError::Undo)?;
@@ -151,10 +151,7 @@ impl Changes {
         let mut journal: Journal = load(&file).map_err(HarnessError::at(&file))?;
         let start = load::<Snapshot>(&file.with_extension("start")).ok();
         if let Some(start) = &start {
-            journal.add(
-                start,
-                &advance(&store, &journal.area, start.clone()).map_err(HarnessError::Undo)?,
-            );
+            journal.add(start, &advance(&store, &journal.area, start).map_err(HarnessError::Undo)?);
         }
         journal.changes.retain(|path, _| {
             paths.is_empty() || paths.iter().any(|it| Path::new(path).starts_with(it))
@@ -188,7 +185,7 @@ impl Changes {
     /// What [`Self::undo`] would do now.
     pub fn preview(&self) -> Result<Vec<Step>, HarnessError> {
         let area = &self.journal.area;
-        let now = advance(&self.store, area, load(&latest(&self.store, area)).unwrap_or_default());
+        let now = advance(&self.store, area, &load(&latest(&self.store, area)).unwrap_or_default());
         Ok(self.steps(&now.map_err(HarnessError::Undo)?).into_iter().map(|it| it.0).collect())
     }
 
@@ -281,10 +278,10 @@ pub fn patch(name: &str, old: &str, new: &str) -> String {
 }
 
 /// Takes a snapshot, and makes it the latest of its area.
-fn advance(store: &Path, area: &Area, earlier: Snapshot) -> io::Result<Snapshot> {
+fn advance(store: &Path, area: &Area, earlier: &Snapshot) -> io::Result<Snapshot> {
     let (now, file) =
-        (Snapshot::take(area, &earlier, &Objects(store.join("objects")))?, latest(store, area));
-    if now != earlier || !file.exists() {
+        (Snapshot::take(area, earlier, &Objects(store.join("objects")))?, latest(store, area));
+    if now != *earlier || !file.exists() {
         store_as(&file, &now)?;
     }
     Ok(now)

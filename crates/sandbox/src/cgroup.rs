@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::leftovers;
+use crate::leftovers::{self, Leftovers};
 
 const ROOT: &str = "/sys/fs/cgroup";
 /// Version 2 hands controllers down only from a cgroup with no process, so we step into this one.
@@ -22,16 +22,25 @@ pub struct Quota {
     pub tasks: Option<u64>,
 }
 
-pub(crate) struct Cgroup {
-    pub kind: &'static str,
+pub struct Cgroup {
+    pub(crate) quota: Quota,
+    pub(crate) kind: &'static str,
     memory: Option<PathBuf>,
     tasks: Option<PathBuf>,
     /// Files to which the executor writes `0` in order to enter.
-    pub doors: Vec<File>,
+    pub(crate) doors: Vec<File>,
+    _leftovers: Option<Leftovers>,
 }
 
 impl Cgroup {
-    pub(crate) fn create(name: &str, quota: Quota) -> Self {
+    /// `name` goes into its directories' names.
+    pub fn new(name: &str, quota: Quota) -> Self {
+        let cgroup = Self::create(name, quota);
+        let directories = cgroup.memory.iter().chain(&cgroup.tasks).cloned().collect();
+        Self { _leftovers: Some(Leftovers::new(directories)), ..cgroup }
+    }
+
+    fn create(name: &str, quota: Quota) -> Self {
         let table = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let own = |controller: &str| {
             let path = table.lines().find_map(|line| {
@@ -39,7 +48,14 @@ impl Cgroup {
             })?;
             Some(Path::new(ROOT).join(controller).join(path)).filter(|it| it.exists())
         };
-        let mut cgroup = Self { kind: "rlimits", memory: None, tasks: None, doors: Vec::new() };
+        let mut cgroup = Self {
+            quota,
+            _leftovers: None,
+            kind: "rlimits",
+            memory: None,
+            tasks: None,
+            doors: Vec::new(),
+        };
         let limit = |file: &'static str, value: Option<u64>| value.map(|value| (file, value));
         if let Some(parent) = own("").and_then(delegated) {
             // Swap would turn the limit into slowness.
@@ -95,16 +111,13 @@ impl Cgroup {
         Some(directory)
     }
 
-    /// The part of `quota` that this cgroup does not hold.
-    pub(crate) fn rest(&self, quota: Quota) -> Quota {
+    /// The part of the quota that this cgroup does not hold.
+    pub(crate) fn rest(&self) -> Quota {
+        let quota = self.quota;
         Quota {
             memory_bytes: quota.memory_bytes.filter(|_| self.memory.is_none()),
             tasks: quota.tasks.filter(|_| self.tasks.is_none()),
         }
-    }
-
-    pub(crate) fn directories(&self) -> impl Iterator<Item = PathBuf> {
-        self.memory.clone().into_iter().chain(self.tasks.clone())
     }
 
     /// How often a process was killed for memory, and how often one was refused a new task.

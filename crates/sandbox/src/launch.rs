@@ -12,7 +12,7 @@ use crate::channel::Channel;
 use crate::leftovers::Leftovers;
 use crate::process::Executor;
 use crate::protocol::{RawPath, Reply, Setup};
-use crate::sandbox::ask;
+
 use crate::{Dock, Environment, Mode, Plan, Quota, Sandbox, SandboxError, Streams, sys};
 
 /// Longer than any request may take. An executor that is silent for this long is given up.
@@ -28,14 +28,12 @@ pub struct Launch {
 }
 
 pub struct Options<'a> {
-    /// Names what the sandbox leaves on the machine while it runs.
-    pub name: &'a str,
     pub environment: Environment,
     /// Networks, as address and prefix length, on which the [`Dock`] can listen besides loopback.
     pub networks: Vec<(Ipv4Addr, u8)>,
     /// Streams that a program will inherit and may reopen as `/dev/stdout` and the like.
     pub streams: Option<&'a Streams>,
-    pub quota: Quota,
+    pub cgroup: Cgroup,
     pub dangerous_skip_landlock: bool,
 }
 
@@ -94,12 +92,13 @@ impl Launch {
         Ok((self.executor.mode, self.obstacle.as_deref()))
     }
 
-    /// `plan` has been fitted to [`Self::mode`].
-    pub fn confine(
+    /// `plan` has been fitted to [`Self::mode`]. `meanwhile` runs while the executor applies it.
+    pub fn confine<T>(
         mut self,
         plan: Plan,
         options: Options<'_>,
-    ) -> Result<(Sandbox, Dock), SandboxError> {
+        meanwhile: impl FnOnce() -> T,
+    ) -> Result<(Sandbox, Dock, T), SandboxError> {
         let mode = self.mode()?.0;
         let Self { channel, executor, .. } = self;
         if mode == Mode::Reduced && options.dangerous_skip_landlock {
@@ -107,8 +106,7 @@ impl Launch {
                 "without namespaces, Landlock cannot be switched off".to_owned(),
             ));
         }
-        let cgroup = Cgroup::create(options.name, options.quota);
-        let leftovers = Leftovers::new(cgroup.directories().chain(plan.scratch()).collect());
+        let (cgroup, leftovers) = (options.cgroup, Leftovers::new(Vec::from_iter(plan.scratch())));
         let setup = Setup {
             user: options.environment.user,
             layout: plan.layout.clone(),
@@ -118,18 +116,21 @@ impl Launch {
                 .then(|| sys::landlock_abi().map_err(|it| it.to_string())),
             terminal: options.streams.is_some_and(Streams::has_terminal),
             cgroups: cgroup.doors.len(),
-            rlimits: cgroup.rest(options.quota),
+            rlimits: cgroup.rest(),
         };
         let streams = options.streams.map(Streams::inherited).unwrap_or_default();
         let passed: Vec<_> = cgroup.doors.iter().map(AsFd::as_fd).chain(streams).collect();
-        let ((), handed) = ask(&channel, &setup, &passed)
-            .map_err(|error| SandboxError::Setup(error.to_string()))?;
+        let failed = |error: &dyn ToString| SandboxError::Setup(error.to_string());
+        channel.send(&setup, &passed).map_err(|error| failed(&error))?;
+        let done = meanwhile();
+        let (reply, handed) = channel.receive::<Reply<()>>().map_err(|error| failed(&error))?;
+        reply.map_err(SandboxError::Setup)?;
         let mut handed = handed.into_iter();
         let network = handed
             .next()
             .ok_or_else(|| SandboxError::Setup("its reply lacks a socket".to_owned()))?;
         let dock = Dock::new(mode, network)?;
-        let confinement = Confinement::new(mode, &setup, options.quota, cgroup.kind);
+        let confinement = Confinement::new(mode, &setup, cgroup.quota, cgroup.kind);
         let (terminal, mediator) = (handed.next().into(), dock.mediator());
         Ok((
             Sandbox {
@@ -143,6 +144,7 @@ impl Launch {
                 _leftovers: leftovers,
             },
             dock,
+            done,
         ))
     }
 }

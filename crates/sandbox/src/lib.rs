@@ -26,7 +26,7 @@ mod sys;
 mod watch;
 
 pub use capture::{Captured, Ending, Limits};
-pub use cgroup::Quota;
+pub use cgroup::{Cgroup, Quota};
 pub use dock::Dock;
 pub use environment::Environment;
 pub use error::SandboxError;

@@ -11,7 +11,7 @@ use sentinel_guard::{Extra, Gate, Identity, Places, Project, Recorder};
 use sentinel_leash::{Connector, Extras, Leash};
 use sentinel_policy::document::Grants;
 use sentinel_policy::{Policy, path};
-use sentinel_sandbox::{Confinement, Environment, Launch, Mode, Options, Plan, git};
+use sentinel_sandbox::{Cgroup, Confinement, Environment, Launch, Mode, Options, Plan, git};
 use serde_json::json;
 
 use super::{Confined, Purpose, Scope, furnish};
@@ -50,6 +50,7 @@ impl Confined {
         grants.write.extend(furnish::implied_writes(&project));
         // The executor gets ready meanwhile.
         let mut plan = Plan::new(&project.workspace, &grants, &mut policy)?;
+        let cgroup = Cgroup::new(purpose.run, config.quota());
         let (mode, obstacle) = launch.mode()?;
         if let Some(obstacle) = obstacle {
             gaps.push(settings.reduced_mode(obstacle)?);
@@ -83,22 +84,24 @@ impl Confined {
             furnish::credentials(remembered.secrets, &mut plan, &mut environment, &mut masker)?;
         let (agent, run, trail) =
             (purpose.agent.to_owned(), purpose.run.to_owned(), purpose.trail.unwrap_or(&id));
-        let recorder = Recorder::open(
-            places,
-            trail,
-            Identity { agent, run, policy: Some(policy.digest()), masker, reported: false },
-        )?;
 
         let watch = plan.watch();
         let options = Options {
-            name: purpose.run,
             environment,
             networks: Leash::networks(&grants.hosts),
             streams: purpose.streams,
-            quota: config.quota(),
+            cgroup,
             dangerous_skip_landlock: config.fs_sandbox == Some(false),
         };
-        let (sandbox, dock) = launch.confine(plan, options)?;
+        let (sandbox, dock, (recorder, live)) = launch.confine(plan, options, || {
+            let identity =
+                Identity { agent, run, policy: Some(policy.digest()), masker, reported: false };
+            (
+                Recorder::open(places, trail, identity),
+                Live::begin(places, purpose.run, trail, watch),
+            )
+        })?;
+        let (recorder, mut live) = (recorder?, live?);
         // Each relayed connection takes several descriptors. The sandbox keeps the limit it had.
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -116,7 +119,8 @@ impl Confined {
             "sandbox": abridged(confinement),
             "exposed": Vec::from_iter(grants.expose.iter().map(|it| it.display().to_string())),
             "egress": {"default": "deny", "hosts": grants.hosts, "secrets": bound, "published": scope.publish},
-            "gaps": gaps,
+            "muzzle_inspected": purpose.preset.is_some_and(|it| it.is_inspected(settings)),
+        "gaps": gaps,
         });
         recorder.defer(Event::Attestation {
             workspace: workspace.clone(),
@@ -147,8 +151,7 @@ impl Confined {
             workspace,
             ..Running::default()
         };
-        let live =
-            Live::begin(places, trail, watch, about, leash.handle().clone(), recorder.clone())?;
+        live.serve(about, leash.handle().clone(), recorder.clone())?;
         let (gate, dead_ends, limit_hits) =
             (Gate::new(policy, recorder), Cell::new(0), Cell::default());
         Ok(Self {

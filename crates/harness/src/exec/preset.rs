@@ -55,6 +55,10 @@ impl Preset {
         }
     }
 
+    pub(crate) fn is_inspected(&self, settings: &Settings) -> bool {
+        models::for_client(settings, self.provider()).is_ok_and(|model| model.rules.inspects())
+    }
+
     /// With no key the client uses a subscription, and must reach the hosts that renew its login.
     /// The model's own host is granted only to the command that logs in.
     pub(crate) fn widen(

@@ -59,15 +59,38 @@ const SECRET_NAMES: &[&str] = &[
 /// The same, for endings so short that they must be a word of their own.
 const SECRET_WORDS: &[&str] = &["_key", "_pass", "_pwd", "_auth", "_pat", "_dsn"];
 
+/// A word of a command, and the options that take a credential after it.
+const SECRET_OPTIONS: &[(&str, &[&str])] = &[
+    ("mysql", &["-p"]),
+    ("mysqldump", &["-p"]),
+    ("mariadb", &["-p"]),
+    ("mongosh", &["-p"]),
+    ("sshpass", &["-p"]),
+    ("login", &["-p"]),
+    ("redis-cli", &["-a"]),
+    ("secret", &["--body", "-b"]),
+];
+
 pub(super) fn find(text: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
     let mut at = 0;
+    let (mut options, mut sets): (&[&str], _) = (&[], false);
     while let Some(start) = text.get(at..).and_then(|rest| rest.find(is_word)).map(|it| at + it) {
         let (word, after) = split_while(text.get(start..).unwrap_or_default(), is_word);
+        if text.get(at..start).is_some_and(|gap| gap.contains([';', '|', '&', '\n'])) {
+            (options, sets) = (&[], false);
+        }
+        options = SECRET_OPTIONS.iter().find(|it| it.0 == word).map_or(options, |it| it.1);
+        // As in `npm config set NAME VALUE`.
+        let is_announced = options.contains(&word) || sets && is_secret_name(word);
+        sets |= word == "set";
         at = start + word.len();
         if is_issued(word) {
             found.push(start..at);
-        } else if let Some(secret) = secret_after(word, after) {
+        } else if options.contains(&"-p") && word.len() > 2 && word.starts_with("-p") {
+            at += value_length("", after);
+            found.push(start + 2..at);
+        } else if let Some(secret) = secret_after(word, after, is_announced) {
             found.push(at + secret.start..at + secret.end);
             at += secret.end;
         }
@@ -94,7 +117,7 @@ pub(super) fn is_issued(word: &str) -> bool {
 }
 
 /// Where in `after` the secret is that `word` introduces.
-fn secret_after(word: &str, after: &str) -> Option<Range<usize>> {
+fn secret_after(word: &str, after: &str, is_announced: bool) -> Option<Range<usize>> {
     if word == "-----BEGIN" {
         let header = after.get(..40).unwrap_or(after).find("PRIVATE KEY")?;
         let body = header + after.get(header..)?.find("-----")? + 5;
@@ -117,6 +140,7 @@ fn secret_after(word: &str, after: &str) -> Option<Range<usize>> {
     }
     let assigned = separator.contains(['=', ':']);
     let introduces = match word {
+        _ if is_announced && !content.starts_with('-') => true,
         "Bearer" | "bearer" | "Basic" => separator == " " && content.len() >= 12,
         "key" | "sig" | "pass" | "pwd" | "auth" => separator == "=" && content.len() >= 8,
         _ => {
@@ -158,6 +182,17 @@ mod tests {
             ("PGPASSWORD=hunter2 psql", "PGPASSWORD=# psql"),
             ("export API_KEY='two words'; ls", "export API_KEY='#'; ls"),
             ("mysql --password hunter2 db", "mysql --password # db"),
+            ("mysql -phunter2! db; mkdir -p a", "mysql -p# db; mkdir -p a"),
+            (
+                "sshpass -p 'a b' ssh h | redis-cli -a hunter2",
+                "sshpass -p '#' ssh h | redis-cli -a #",
+            ),
+            ("gh secret set A_TOKEN --body hunter2", "gh secret set A_TOKEN --body #"),
+            (
+                "aws configure set aws_secret_access_key abc",
+                "aws configure set aws_secret_access_key #",
+            ),
+            ("npm config set //a.test/:_authToken abc", "npm config set //a.test/:_authToken #"),
             ("curl -u ann:hunter2 a.test", "curl -u ann:# a.test"),
             ("curl -H 'Authorization: Bearer abc' x", "curl -H 'Authorization: Bearer #' x"),
             ("curl -H \"x-api-key: abc\" x", "curl -H \"x-api-key: #\" x"),
