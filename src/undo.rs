@@ -109,9 +109,7 @@ impl Undo {
                     step.kept.as_deref().unwrap_or_default()
                 ));
             }
-            output::note(format_args!(
-                "Done. Commits are untouched. `sentinel undo {undo}` takes this back."
-            ));
+            output::note(format_args!("Done. `sentinel undo {undo}` takes this back."));
             (steps, id) = (done, Some(undo));
         } else if !has_work {
             output::note("There is nothing to restore.");

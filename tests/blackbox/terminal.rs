@@ -95,3 +95,17 @@ fn a_background_program_cannot_read_the_persons_keys() {
     terminal.expect("typedlater");
     assert_eq!(machine.read("stolen").unwrap(), "");
 }
+
+#[test]
+fn a_full_screen_program_draws_and_reads_single_keys() {
+    let machine = machine();
+    let program = "import curses; print('got', curses.wrapper(lambda screen: (screen.addstr(9, 9, 'drawn'), screen.getkey())[1]))";
+    let mut terminal = Terminal::start(
+        &machine,
+        &["sentinel", "exec", "--env", "TERM=xterm", "python3", "-c", program],
+    );
+    terminal.expect("drawn");
+    terminal.send("\x1bOA");
+    terminal.expect("got KEY_UP");
+    assert!(terminal.wait().success() && terminal.is_cooked());
+}

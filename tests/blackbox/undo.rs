@@ -31,14 +31,16 @@ fn undo_restores_exact_bytes_and_can_itself_be_undone() {
             "ignored.log",
             "../shared/a",
             "swap/a",
+            "src/target/mod.rs",
+            "closed/a",
         ] {
             machine.write(path, "one\r\ntwo\n");
         }
         machine.write("binary", [0, 255, 1]);
         machine.write("../outside/a", "mine");
-        machine.unconfined("git init -q; echo '*.log' >.gitignore; ln -s text link; mkdir empty; echo x >\"$(printf 'odd\\377\\033')\"").succeeds();
+        machine.unconfined("git init -q; echo '*.log' >.gitignore; ln -s text link; mkdir empty; chmod 555 closed; echo x >\"$(printf 'odd\\377\\033')\"").succeeds();
         let before = tree(machine);
-        let script = "echo three >>text; rm -r gone dir empty becomes-dir odd* swap; chmod 700 tool; mkdir -p becomes-dir/new; echo x >becomes-dir/new/a
+        let script = "echo three >>text; chmod 755 closed; rm -r closed src gone dir empty becomes-dir odd* swap; chmod 700 tool; mkdir -p becomes-dir/new; echo x >becomes-dir/new/a; chmod 555 becomes-dir/new
             ln -sf gone link; ln -s ../outside swap; : >ignored.log; echo x >binary; echo x >../shared/a; git add text; git -c user.name=t -c user.email=t@example.com commit -qm Kept";
         let run =
             id_in(&machine.confined(&["--undo", "--write", "../shared"], script).succeeds().stderr);
@@ -118,4 +120,29 @@ fn after_a_crash_only_named_paths_are_restored() {
     machine.sentinel(&["undo", &run]).run().exits(1).says("name the paths");
     machine.sentinel(&["undo", &run, "a"]).run().succeeds();
     assert_eq!(machine.read("a").unwrap(), "old");
+}
+
+#[test]
+fn what_may_be_the_only_copy_is_never_removed_and_no_secret_is_copied() {
+    let machine = machine();
+    machine.write("node_modules/patched.js", "mine");
+    machine.unconfined("git init -q; echo x | git hash-object -w --stdin").succeeds();
+    for (from, to) in [("node_modules", "moved"), (".git/objects", "objects")] {
+        let run = id_in(
+            &machine
+                .confined(
+                    &["--undo"],
+                    &format!("mv {from} {to}; echo A=made-up-$((6*7)) >.env.{to}"),
+                )
+                .succeeds()
+                .stderr,
+        );
+        let before = tree(&machine);
+        assert_has(
+            &machine.sentinel(&["undo", &run]).run().exits(1).stdout,
+            &format!("keep    {from}: the run removed it"),
+        );
+        assert_eq!(tree(&machine), before);
+    }
+    machine.unconfined("grep -r made-up-42 ../.sentinel").exits(1);
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
+use sentinel_testkit::network::isolated;
 use sentinel_testkit::{Machine, Run, Server, Turn, respond};
 use serde_json::json;
 
@@ -127,77 +128,77 @@ fn npm_installs_and_keeps_its_cache_for_this_project_alone() {
     .nth(2)
     .unwrap()
     .to_owned();
-    holds(&[30], |machine| {
-        if !machine.unconfined(&format!("test -x {}/bin/node", node.display())).status.success() {
-            return;
-        }
-        let server = registry(machine);
-        machine.write("../package/package.json", r#"{"name": "tiny", "version": "1.0.0"}"#);
-        machine.write("../package/index.js", "console.log('loaded')");
-        machine.write("../site/tiny", json!({"name": "tiny", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "tiny", "version": "1.0.0", "dist": {"tarball": server.url() + "/tiny.tgz"}}}}).to_string());
-        machine.write("../other/package.json", "{}");
-        machine
-            .unconfined("tar -C .. -czf ../site/tiny.tgz package && echo {} >package.json")
-            .succeeds();
-        let install = |directory: &str, flags: &[&str], option: &str| {
-            let script = format!(
-                "rm -rf node_modules; npm install --silent --no-audit --no-update-notifier --registry {} {option} tiny && node -e 'require(\"tiny\")'",
-                server.url()
-            );
-            let mut exec = machine.sentinel(&["exec"]);
-            if !node.starts_with("/usr") {
-                exec.arg("--read").arg(&node);
-            }
-            exec.args(flags)
-                .args(["sh", "-c", &script])
-                .env("PATH", format!("{}/bin:/usr/bin:/bin", node.display()))
-                .current_dir(machine.home.join(directory))
-                .run()
-        };
-        install("project", &["--allow-host", &server.address.to_string()], "")
-            .succeeds()
-            .prints("loaded\n");
-        install("project", &[], "--offline").succeeds().prints("loaded\n");
-        install("other", &[], "--offline").fails();
+    // There the ordinary user is the current one under another id, and can reach the toolchain.
+    isolated(|| {
+        holds(&[30], |machine| {
+            let server = registry(machine);
+            machine.write("../package/package.json", r#"{"name": "tiny", "version": "1.0.0"}"#);
+            machine.write("../package/index.js", "console.log('loaded')");
+            machine.write("../site/tiny", json!({"name": "tiny", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {"name": "tiny", "version": "1.0.0", "dist": {"tarball": server.url() + "/tiny.tgz"}}}}).to_string());
+            machine.write("../other/package.json", "{}");
+            machine
+                .unconfined("tar -C .. -czf ../site/tiny.tgz package && echo {} >package.json")
+                .succeeds();
+            let install = |directory: &str, flags: &[&str], option: &str| {
+                let script = format!(
+                    "rm -rf node_modules; npm install --silent --no-audit --no-update-notifier --registry {} {option} tiny && node -e 'require(\"tiny\")'",
+                    server.url()
+                );
+                let mut exec = machine.sentinel(&["exec"]);
+                if !node.starts_with("/usr") {
+                    exec.arg("--read").arg(&node);
+                }
+                exec.args(flags)
+                    .args(["sh", "-c", &script])
+                    .env("PATH", format!("{}/bin:/usr/bin:/bin", node.display()))
+                    .current_dir(machine.home.join(directory))
+                    .run()
+            };
+            install("project", &["--allow-host", &server.address.to_string()], "")
+                .succeeds()
+                .prints("loaded\n");
+            install("project", &[], "--offline").succeeds().prints("loaded\n");
+            install("other", &[], "--offline").fails();
+        })
     });
 }
 
 #[test]
 fn cargo_builds_with_the_users_toolchain_and_a_registry() {
     let toolchain = Path::new(env!("CARGO")).ancestors().nth(2).unwrap();
-    holds(&[30], |machine| {
-        // An ordinary user may be unable to reach the toolchain of whoever runs the tests.
-        if !machine.unconfined(&format!("test -x {}", env!("CARGO"))).status.success() {
-            return;
-        }
-        let server = registry(machine);
-        machine.write("../tiny-1.0.0/Cargo.toml", "[package]\nname = 'tiny'\nversion = '1.0.0'\n");
-        machine.write("../tiny-1.0.0/src/lib.rs", "pub const N: u8 = 7;");
-        machine.write(
-            "../site/config.json",
-            json!({"dl": server.url() + "/{crate}.crate"}).to_string(),
-        );
-        let sum = machine
-            .unconfined(
-                "cd .. && tar -czf site/tiny.crate tiny-1.0.0 && sha256sum <site/tiny.crate",
-            )
-            .stdout;
-        machine.write("../site/ti/ny/tiny", json!({"name": "tiny", "vers": "1.0.0", "deps": [], "cksum": &sum[..64], "features": {}}).to_string());
-        machine.write(
-            ".cargo/config.toml",
-            format!("registries.local.index = 'sparse+{}/'", server.url()),
-        );
-        machine.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\ntiny = { version = '1', registry = 'local' }");
-        machine.write("src/main.rs", "fn main() { print!(\"{}\", tiny::N) }");
-        let run = |flags: &[&str]| {
-            let mut exec = machine.sentinel(&["exec", "--read", toolchain.to_str().unwrap()]);
-            exec.args(flags)
-                .args(["cargo", "run", "-q"])
-                .env("PATH", format!("{}/bin:/usr/bin:/bin", toolchain.display()))
-                .run()
-        };
-        run(&["--allow-host", &server.address.to_string()]).succeeds().prints("7");
-        run(&[]).succeeds().prints("7");
+    // There the ordinary user is the current one under another id, and can reach the toolchain.
+    isolated(|| {
+        holds(&[30], |machine| {
+            let server = registry(machine);
+            machine
+                .write("../tiny-1.0.0/Cargo.toml", "[package]\nname = 'tiny'\nversion = '1.0.0'\n");
+            machine.write("../tiny-1.0.0/src/lib.rs", "pub const N: u8 = 7;");
+            machine.write(
+                "../site/config.json",
+                json!({"dl": server.url() + "/{crate}.crate"}).to_string(),
+            );
+            let sum = machine
+                .unconfined(
+                    "cd .. && tar -czf site/tiny.crate tiny-1.0.0 && sha256sum <site/tiny.crate",
+                )
+                .stdout;
+            machine.write("../site/ti/ny/tiny", json!({"name": "tiny", "vers": "1.0.0", "deps": [], "cksum": &sum[..64], "features": {}}).to_string());
+            machine.write(
+                ".cargo/config.toml",
+                format!("registries.local.index = 'sparse+{}/'", server.url()),
+            );
+            machine.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\ntiny = { version = '1', registry = 'local' }");
+            machine.write("src/main.rs", "fn main() { print!(\"{}\", tiny::N) }");
+            let run = |flags: &[&str]| {
+                let mut exec = machine.sentinel(&["exec", "--read", toolchain.to_str().unwrap()]);
+                exec.args(flags)
+                    .args(["cargo", "run", "-q"])
+                    .env("PATH", format!("{}/bin:/usr/bin:/bin", toolchain.display()))
+                    .run()
+            };
+            run(&["--allow-host", &server.address.to_string()]).succeeds().prints("7");
+            run(&[]).succeeds().prints("7");
+        })
     });
 }
 
@@ -334,4 +335,32 @@ fn the_operator_can_add_writable_paths_that_programs_do_not_see_listed() {
             .len(),
         3
     );
+}
+
+#[test]
+fn git_keeps_the_users_worktrees_hooks_ignores_and_logins_safe() {
+    everywhere(|machine| {
+        machine.write("../.gitconfig", IDENTITY);
+        machine.write("../.config/git/ignore", "notes.txt");
+        ["notes.txt", "scripts/hooks/pre-commit", ".vscode/settings.json"]
+            .iter()
+            .for_each(|file| drop(machine.write(file, "# mine")));
+        machine.unconfined("git init -q && git add -A && git commit -qm One && git config core.hooksPath scripts/hooks && git worktree add -q ../side").succeeds();
+        machine.confined(&[], "git worktree prune; git add -A; git worktree add -q inner; echo x >>scripts/hooks/pre-commit; echo x >scripts/hooks/pre-push");
+        machine.unconfined("git -C ../side status -s && git -C inner status -s && git ls-files notes.txt && cat scripts/hooks/pre-commit && ! test -e scripts/hooks/pre-push").succeeds().prints("# mine");
+
+        machine
+            .unconfined("git remote add origin https://me:made-up@example.test/x.git")
+            .succeeds();
+        let ran = machine
+            .confined(&[], "git remote get-url origin; mv .git old; grep -s made-up old/config");
+        if machine.kernel.is_reduced {
+            ran.exits(125).says("--expose");
+        } else {
+            ran.prints("https://example.test/x.git\n").says("holds a login");
+            machine
+                .unconfined("git remote get-url origin")
+                .prints("https://me:made-up@example.test/x.git\n");
+        }
+    });
 }

@@ -98,6 +98,11 @@ impl Confined {
             }
             found.extend(hints::files_named(command, self.sandbox.plan(), self.gate.policy()));
             found.extend(hints::repository_above(command, &self.project, self.sandbox.plan()));
+            found.extend(hints::protected_from_git(
+                command,
+                &self.project,
+                &self.sandbox.confinement().frozen,
+            ));
         }
         let hits = self.sandbox.limit_hits();
         let before = self.limit_hits.replace(hits);

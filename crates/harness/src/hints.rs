@@ -9,7 +9,7 @@ use std::{env, fs};
 use sentinel_guard::Project;
 use sentinel_leash::{Connector, Refusal};
 use sentinel_policy::{Access, Endpoint, Host, Node, Policy, path, text};
-use sentinel_sandbox::{Confinement, Plan, Quota, Reach};
+use sentinel_sandbox::{Confinement, Plan, Quota, Reach, git};
 
 use crate::config::DEFAULT_TASKS;
 use crate::egress::HOSTS_KEY;
@@ -145,6 +145,33 @@ pub(crate) fn repository_above(command: &str, project: &Project, plan: &Plan) ->
         what: "the repository starts above the workspace".to_owned(),
         grant: Some((Grant::Write, project.root.display().to_string())),
     })
+}
+
+/// For git, when it was to change the tree and tracks a file that is read-only inside.
+pub(crate) fn protected_from_git(command: &str, project: &Project, frozen: &[String]) -> Vec<Hint> {
+    let has = |wanted: &[&str]| words(command).any(|(word, _)| wanted.contains(&word));
+    let changes_tree = has(&["git"])
+        && has(&[
+            "checkout",
+            "cherry-pick",
+            "merge",
+            "pull",
+            "rebase",
+            "reset",
+            "restore",
+            "revert",
+            "stash",
+            "switch",
+        ]);
+    let tracked = changes_tree
+        .then(|| project.git_directory())
+        .flatten()
+        .map(|it| git::tracked(&project.root, &it, frozen));
+    let hint = |file: &str| Hint {
+        what: format!("git cannot change the protected file `{file}`"),
+        grant: (!file.ends_with(Policy::FILE_NAME)).then(|| (Grant::Write, file.to_owned())),
+    };
+    tracked.into_iter().flatten().map(hint).collect()
 }
 
 /// `hit` is for memory and for tasks. Only a cgroup tells, so without one a failure names the suspect.

@@ -50,6 +50,8 @@ pub struct Changes {
     pub is_open: bool,
     journal: Journal,
     store: PathBuf,
+    /// Something of which there is no copy has gone, so what is new may be that, moved.
+    spares_additions: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -79,6 +81,7 @@ impl Recording {
         let area = Area {
             roots: roots.into_iter().map(Into::into).collect(),
             secret: secret.into_iter().map(Into::into).collect(),
+            home: places.home.clone().into(),
         };
         Self::of(places.state.join("undo"), run, area)
     }
@@ -156,7 +159,9 @@ impl Changes {
         journal.changes.retain(|path, _| {
             paths.is_empty() || paths.iter().any(|it| Path::new(path).starts_with(it))
         });
-        Ok(Self { run, is_open: start.is_some(), journal, store })
+        let spares_additions = paths.is_empty()
+            && journal.changes.values().any(|[old, _]| *old == Some(Node::Skipped));
+        Ok(Self { run, is_open: start.is_some(), journal, store, spares_additions })
     }
 
     /// Each path with its kind of change and, one at a time, its text before and after.
@@ -175,6 +180,7 @@ impl Changes {
                     },
                     Node::Link(target) => format!("(a link to {})\n", target.display()),
                     Node::Directory { .. } => "(a directory)\n".to_owned(),
+Node::Skipped => "(not recorded)\n".to_owned(),
                     Node::Unkept { size, .. } => format!("({size} bytes, of which no copy was kept)\n"),
                 }
             };
@@ -203,6 +209,21 @@ impl Changes {
         let is_in_the_way = |old: &Option<Node>, new: &Node| {
             old.as_ref().is_none_or(|old| is_directory(old) != is_directory(new))
         };
+        // A directory's own mode must not be in the way, so it is set last.
+        let opened = |node: &Node| match node {
+            Node::Directory { mode } => Node::Directory { mode: mode | 0o700 },
+            other => other.clone(),
+        };
+        let mut directories = Vec::new();
+        for (_, path, [_, new]) in steps.iter().filter(|it| it.0.kept.is_none()) {
+            directories.extend(
+                new.iter()
+                    .filter(|it| {
+                        is_directory(it) && restore::put(path, &opened(it), false, &objects).is_ok()
+                    })
+                    .map(|it| (*path, it)),
+            );
+        }
         // What is inside a directory goes before it, and comes back after it.
         for (step, path, [old, new]) in steps.iter_mut().rev().filter(|it| it.0.kept.is_none()) {
             let removed = new
@@ -215,9 +236,20 @@ impl Changes {
             let replaces = new.as_ref().is_some_and(|new| !is_in_the_way(old, new));
             step.kept = old
                 .iter()
-                .try_for_each(|old| restore::put(path, old, replaces, &objects))
+                .try_for_each(|old| restore::put(path, &opened(old), replaces, &objects))
                 .err()
                 .map(|cause| cause.to_string());
+        }
+        let restored =
+            steps.iter().filter(|it| it.0.kept.is_none()).filter_map(|(_, path, [old, _])| {
+                Some((*path, old.as_ref().filter(|it| is_directory(it))?))
+            });
+        for (path, node) in BTreeMap::from_iter(directories.into_iter().chain(restored))
+            .into_iter()
+            .rev()
+            .filter(|(path, _)| path.is_dir())
+        {
+            let _ = restore::put(path, node, false, &objects);
         }
         recording.end()?;
         Ok((steps.into_iter().map(|it| it.0).collect(), id))
@@ -234,6 +266,11 @@ impl Changes {
                     // Removing such a file could not be undone in turn.
                     [Some(Node::Unkept { .. }), _] | [_, Some(Node::Unkept { .. })] => {
                         Some("it is too large or special for a copy")
+                    }
+                    [Some(Node::Skipped), _] => Some("the run removed it, and no copy was kept"),
+                    [_, Some(Node::Skipped)] => Some("it is not recorded"),
+                    [None, _] if self.spares_additions => {
+                        Some("it may be what the run removed, moved; name it to remove it")
                     }
                     _ => None,
                 };
@@ -266,7 +303,7 @@ impl Node {
     fn mode(&self) -> Option<u32> {
         match self {
             Self::File { mode, .. } | Self::Directory { mode } => Some(*mode),
-            Self::Link(_) | Self::Unkept { .. } => None,
+            Self::Link(_) | Self::Unkept { .. } | Self::Skipped => None,
         }
     }
 }

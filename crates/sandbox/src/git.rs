@@ -2,7 +2,7 @@
 //! git itself is never run outside a sandbox.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Keys that name no program and no file. A `*` stands for any subsection or key.
 const INERT_KEYS: &str = "branch.*.description branch.*.merge branch.*.pushremote branch.*.rebase branch.*.remote \
@@ -31,14 +31,20 @@ enum Line<'a> {
     Odd(&'a str),
 }
 
-/// The user's name and email as a configuration file, with includes followed one level deep.
-pub fn identity(home: &Path, project: &Path) -> String {
+/// The user's name and email as a configuration file, with includes followed one level deep, and
+/// the patterns that they ignore in every repository.
+pub fn identity(home: &Path, project: &Path) -> (String, String) {
+    let mut ignored = home.join(".config/git/ignore");
     let mut identity = String::from("[user]\n");
     let mut take = |line: &Line<'_>| match line {
         Line::Entry { section, subsection: None, key, value }
             if section == "user" && matches!(key.as_str(), "name" | "email") =>
         {
             identity += &format!("\t{key} = {value}\n");
+        }
+        Line::Entry { section, key, value, .. } if section == "core" && key == "excludesfile" => {
+            ignored =
+                sentinel_policy::path::absolute(Path::new(value.trim_matches('"')), home, home);
         }
         _ => {}
     };
@@ -69,7 +75,35 @@ pub fn identity(home: &Path, project: &Path) -> String {
             }
         }
     }
-    identity
+    (identity, fs::read_to_string(ignored).unwrap_or_default())
+}
+
+/// Where the configuration of a main tree, `file`, has moved its hooks to.
+pub(crate) fn hooks_directory(file: &Path, text: &str) -> Option<PathBuf> {
+    let tree = file.parent().filter(|it| it.ends_with(".git"))?.parent()?;
+    let named = lines(text).filter_map(|(_, line)| match line {
+        Line::Entry { section, key, value, .. } if section == "core" && key == "hookspath" => {
+            Some(value)
+        }
+        _ => None,
+    });
+    Some(sentinel_policy::path::normalize(&tree.join(named.last()?.trim_matches('"'))))
+}
+
+/// `text` less the logins in its web addresses and its extra headers, if it has any.
+pub(crate) fn without_logins(text: &str) -> Option<String> {
+    let clean = |line: &str| {
+        let (start, rest) = line.split_once("://")?;
+        let (login, _) = rest.split('/').next()?.rsplit_once('@')?;
+        // A long name with no password is a token.
+        (login.contains(':') || login.len() >= 20)
+            .then(|| format!("{start}://{}", rest.split_at(login.len() + 1).1))
+    };
+    let kept = text
+        .split_inclusive('\n')
+        .filter(|line| !line.trim_start().to_lowercase().starts_with("extraheader"));
+    Some(kept.map(|line| clean(line).unwrap_or_else(|| line.to_owned())).collect::<String>())
+        .filter(|kept| kept != text)
 }
 
 /// An ignore file that names exactly those of `files` that lie in `root`.

@@ -33,7 +33,7 @@ pub use error::SandboxError;
 pub use executor::files::make_directories;
 pub use foreground::{Exit, Streams};
 pub use launch::{Confinement, Launch, Options};
-pub use plan::{Plan, Reach, SKIPPED_DIRECTORIES};
+pub use plan::{Plan, Reach, is_skipped};
 pub use protocol::{Excerpt, Listing, Match, Matches, Mode, Page, Search};
 pub use sandbox::Sandbox;
 pub use watch::Watch;

@@ -16,9 +16,9 @@ use sentinel_policy::path::{self, Resolution};
 use sentinel_policy::{Access, Node, Policy};
 
 use self::controls::Control;
-pub use self::walk::SKIPPED_DIRECTORIES;
+pub use self::walk::is_skipped;
 use crate::protocol::{Grant, Layout, RawPath};
-use crate::{SandboxError, sys};
+use crate::{SandboxError, git, sys};
 
 /// Each costs a mount, and the kernel limits those.
 const MAX_HIDDEN: usize = 10_000;
@@ -36,6 +36,10 @@ pub struct Plan {
     released: Vec<PathBuf>,
     /// Forbidden files that programs may read.
     exposed: Vec<PathBuf>,
+    /// The directories that `core.hooksPath` names.
+    hooks: Vec<PathBuf>,
+    /// git's configuration files that hold a login, each with its text less the logins.
+    logins: Vec<(PathBuf, String)>,
     pub(crate) variables: Vec<(&'static str, PathBuf)>,
 }
 
@@ -105,7 +109,16 @@ impl Plan {
         let roots =
             layout.grants.iter().filter(|it| it.writable).map(|it| it.host.to_path_buf()).collect();
         let (exposed, controls, variables) = (exposed.into_flattened(), Vec::new(), Vec::new());
-        let mut plan = Self { layout, roots, controls, released, exposed, variables };
+        let mut plan = Self {
+            layout,
+            roots,
+            controls,
+            released,
+            exposed,
+            hooks: Vec::new(),
+            logins: Vec::new(),
+            variables,
+        };
         plan.protect(policy)?;
         Ok(plan)
     }
@@ -150,9 +163,35 @@ impl Plan {
         roots.iter().copied().chain(named.map(PathBuf::as_path)).for_each(|root| scan.tree(root));
         let is_released = |path: &Path| self.released.iter().any(|it| path.starts_with(it));
         let mut controls = std::mem::take(&mut scan.controls);
-        controls.retain(|(path, _)| {
-            self.roots.iter().any(|root| path.starts_with(root)) && !is_released(path)
-        });
+        let is_ours = |path: &Path| self.roots.iter().any(|root| path.starts_with(root));
+        let (mut hooks, mut logins) = (Vec::new(), Vec::new());
+        for (file, _) in controls.iter().filter(|(file, control)| {
+            *control == Control::GitConfig && file.symlink_metadata().is_ok_and(|it| it.is_file())
+        }) {
+            let text = fs::read_to_string(file).unwrap_or_default();
+            logins.extend(
+                git::without_logins(&text)
+                    .filter(|_| !self.exposed.contains(file))
+                    .map(|text| (file.clone(), text)),
+            );
+            hooks.extend(
+                git::hooks_directory(file, &text)
+                    .filter(|it| is_ours(it) && !self.roots.contains(it) && !is_released(it)),
+            );
+        }
+        controls
+            .extend(hooks.iter().filter(|it| it.exists()).map(|it| (it.clone(), Control::Whole)));
+        controls.retain(|(path, _)| is_ours(path) && !is_released(path));
+        // A worktree that git cannot see looks deleted, and would be pruned.
+        let notes = controls
+            .iter()
+            .filter(|(path, _)| path.ends_with("commondir"))
+            .filter_map(|(path, _)| path.parent());
+        let leads_outside = |note: &&Path| {
+            fs::read_to_string(note.join("gitdir"))
+                .is_ok_and(|it| !is_ours(&path::normalize(&note.join(it.trim_end()))))
+        };
+        scan.frozen.extend(notes.filter(leads_outside).map(Path::to_owned));
         let fixed = controls.iter().filter(|(_, control)| *control != Control::GitConfig);
         scan.frozen.extend(fixed.flat_map(|(path, _)| fs::canonicalize(path)));
         scan.hard_links(&roots);
@@ -176,6 +215,7 @@ impl Plan {
         let above = hidden.iter().chain(&frozen).flat_map(|path| path.ancestors().skip(1));
         let pinned: BTreeSet<&Path> = above.filter(|it| is_writable(it)).collect();
         self.layout.pinned = pinned.into_iter().map(RawPath::from).collect();
+        (self.hooks, self.logins) = (hooks, logins);
         (self.layout.hidden, self.layout.frozen, self.controls) = (hidden, frozen, controls);
         Ok(())
     }

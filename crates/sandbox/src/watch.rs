@@ -28,6 +28,8 @@ pub struct Watch {
     roots: Vec<RawPath>,
     /// Not looked into: mounts protect them, or the person granted them by name.
     exempt: Vec<RawPath>,
+    /// Controls whose names say nothing.
+    hooks: Vec<RawPath>,
     known: BTreeMap<RawPath, Content>,
 }
 
@@ -42,9 +44,10 @@ impl Watch {
     pub(crate) fn new(
         roots: Vec<RawPath>,
         exempt: Vec<RawPath>,
+        hooks: Vec<RawPath>,
         controls: &[(PathBuf, Control)],
     ) -> Self {
-        let mut watch = Self { roots, exempt, known: BTreeMap::new() };
+        let mut watch = Self { roots, exempt, hooks, known: BTreeMap::new() };
         watch.known = watch
             .files(controls)
             .into_iter()
@@ -68,6 +71,9 @@ impl Watch {
         let mut report = Vec::new();
         for (path, control, now) in self.files(&self.find()) {
             let before = self.known.get(&RawPath::from(&path));
+            if before.is_none() && self.is_checked_out_again(&path, &now) {
+                continue;
+            }
             if let Some((what, replacement)) = judge(&path, control, before, &now) {
                 let aside = path.with_added_extension(format!("{run}.set-aside"));
                 report.push(match set_aside(&path, &aside, replacement.as_ref()) {
@@ -105,6 +111,12 @@ impl Watch {
                 }));
             }
         }
+        found.extend(
+            self.hooks
+                .iter()
+                .filter(|it| it.symlink_metadata().is_ok())
+                .map(|it| (it.to_path_buf(), Control::Whole)),
+        );
         found
     }
 
@@ -131,6 +143,20 @@ impl Watch {
             .into_iter()
             .map(|(path, control)| (path.clone(), control, Content::of(&path)))
             .collect()
+    }
+
+    /// True for a new worktree's copy of a control that the main tree had at the start.
+    fn is_checked_out_again(&self, path: &Path, content: &Content) -> bool {
+        let tree = path.ancestors().skip(1).find(|it| it.join(".git").is_file());
+        let Some(name) = tree.and_then(|tree| path.strip_prefix(tree).ok()) else { return false };
+        let is_same = |original: PathBuf| {
+            original != path
+                && match self.known.get(&RawPath::from(&original)) {
+                    Some(known) => known == content,
+                    None => self.is_exempt(&original) && Content::of(&original) == *content,
+                }
+        };
+        *content != Content::Other && self.roots.iter().map(|root| root.join(name)).any(is_same)
     }
 
     fn is_exempt(&self, path: &Path) -> bool {
@@ -183,7 +209,7 @@ fn leads_to_a_watched_place(pointer: &Path, text: &str) -> bool {
     };
     let names: Vec<_> = target.path.components().map(Component::as_os_str).collect();
     let is_skipped =
-        names.iter().any(|name| crate::SKIPPED_DIRECTORIES.iter().any(|skipped| name == skipped));
+        names.iter().any(|name| walk::SKIPPED_DIRECTORIES.iter().any(|skipped| name == skipped));
     let is_kept_by_git = |inside: &[_]| matches!(inside, [_, kind, _, ..] if ["modules", "worktrees"].map(std::ffi::OsStr::new).contains(kind));
     let inside = names.iter().position(|name| *name == ".git").and_then(|at| names.get(at..));
     !is_skipped

@@ -7,6 +7,7 @@ use std::{env, io};
 
 use sentinel_guard::{Places, Project};
 use sentinel_leash::{Credential, Credentials};
+use sentinel_policy::Digest;
 use sentinel_policy::mask::Masker;
 use sentinel_sandbox::{Environment, Plan, git};
 
@@ -66,15 +67,34 @@ pub(super) fn tools(
     make_private(&cache)?;
     let cache = plan.lend(&cache, "cache", true);
     CACHES.iter().for_each(|(name, place)| environment.set(name, cache.join(place)));
-    let mut settings = git::identity(&places.home, &project.root);
+    let (mut settings, ignored) = git::identity(&places.home, &project.root);
     // `git add -A` would stop at the first file that it cannot read.
-    let hidden = git::patterns(&project.root, plan.hidden());
-    if !hidden.is_empty() {
-        let file = plan.provide("gitignore", hidden.into())?;
+    let ignored = [ignored, git::patterns(&project.root, plan.hidden())].join("\n");
+    if ignored != "\n" {
+        let file = plan.provide("gitignore", ignored.into())?;
         settings += &format!("[core]\n\texcludesFile = {}\n", file.display());
     }
     environment.set("GIT_CONFIG_SYSTEM", plan.provide("gitconfig", settings.into())?);
     Ok(())
+}
+
+/// Keeps a token in a remote's address out of the sandbox. Returns a warning for each file.
+pub(super) fn cover_logins(plan: &mut Plan, places: &Places) -> Result<Vec<String>, HarnessError> {
+    let keep = |text: &str| {
+        let copy = places.state.join("caches").join(format!("git-{}", Digest::of(text).short()));
+        if !copy.exists() {
+            sentinel_trail::publish(&copy, text.as_bytes(), 0o600)
+                .map_err(HarnessError::at(&copy))?;
+        }
+        Ok::<_, HarnessError>(copy)
+    };
+    let warning = |file: PathBuf| {
+        format!(
+            "`{}` holds a login, so programs get a read-only copy without it; `sentinel secret set` or `--expose` lets them log in",
+            file.display()
+        )
+    };
+    Ok(plan.cover_logins(keep)?.into_iter().map(warning).collect())
 }
 
 /// Gives programs a placeholder for each secret, and has them trust Leash's certificates.

@@ -61,6 +61,7 @@ impl Confined {
             scope.publish.iter().filter(|_| mode == Mode::Full).map(|port| publish(*port));
         let published = published.collect::<Result<_, _>>()?;
         plan.fit(mode, purpose.run)?;
+        warnings.extend(furnish::cover_logins(&mut plan, places)?);
         if let Some(preset) = purpose.preset {
             warnings.extend(preset.furnish(&mut plan, places, &policy)?);
         }

@@ -43,7 +43,7 @@ pub(super) fn put(path: &Path, node: &Node, replaces: bool, objects: &Objects) -
                 .and_then(|()| file.set_permissions(Permissions::from_mode(*mode)));
             written.inspect_err(|_| _ = rustix::fs::unlinkat(&parent, &draft, AtFlags::empty()))?;
         }
-        Node::Unkept { .. } => return Err(io::Error::other("no copy was kept")),
+        Node::Unkept { .. } | Node::Skipped => return Err(io::Error::other("no copy was kept")),
     }
     let flags = if replaces { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
     let renamed = rustix::fs::renameat_with(&parent, &draft, &parent, name, flags);

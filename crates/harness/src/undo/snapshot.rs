@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-use sentinel_policy::Digest;
-use sentinel_sandbox::SKIPPED_DIRECTORIES;
+use sentinel_policy::{Access, Digest, Locations, Policy};
+use sentinel_sandbox::is_skipped;
 use serde::{Deserialize, Serialize};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -32,6 +32,8 @@ pub(super) enum Node {
         size: u64,
         modified: (i64, i64),
     },
+    /// A repository, dependencies, build output or a forbidden file. Only its presence is noted.
+    Skipped,
 }
 
 /// Inode, size and time of the last change, which no program can set back.
@@ -46,6 +48,7 @@ pub(super) struct Area {
     pub roots: Vec<OsString>,
     /// Forbidden files, of which no copy is made.
     pub secret: HashSet<OsString>,
+    pub home: OsString,
 }
 
 pub(super) struct Objects(pub PathBuf);
@@ -55,7 +58,8 @@ impl Snapshot {
         // A file system's clock may be coarse, so a file this fresh could change again unnoticed.
         let settled =
             SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed() - 2;
-        let entry = |(path, metadata): (PathBuf, Metadata)| {
+        let entry = |(path, metadata): (PathBuf, Option<Metadata>)| {
+            let Some(metadata) = metadata else { return Ok((path.into(), (Node::Skipped, None))) };
             let stamp = (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
             let node = match earlier.0.get(path.as_os_str()) {
                 Some((node, Some(known))) if *known == stamp => node.clone(),
@@ -87,13 +91,23 @@ impl Snapshot {
 }
 
 impl Area {
-    fn walk(&self) -> io::Result<Vec<(PathBuf, Metadata)>> {
+    /// What is skipped comes without metadata.
+    fn walk(&self) -> io::Result<Vec<(PathBuf, Option<Metadata>)>> {
+        // Secrets also appear after the start, and the floor knows those by name.
+        let home = PathBuf::from(&self.home);
+        let floor = Policy::new(
+            Vec::new(),
+            Locations { project: home.clone(), home, writable: Vec::new(), private: Vec::new() },
+        );
+        let may_be_secret = floor.name_filter();
         let roots = self.roots.iter().map(PathBuf::from).filter(|root| !root.ends_with(".git"));
-        let mut found: Vec<_> =
-            roots.filter_map(|root| Some((root.clone(), root.symlink_metadata().ok()?))).collect();
+        let mut found: Vec<_> = roots
+            .filter_map(|root| Some((root.clone(), Some(root.symlink_metadata().ok()?))))
+            .collect();
         let (mut next, mut bytes) = (0, 0);
         while let Some((path, metadata)) = found.get(next) {
             next += 1;
+            let Some(metadata) = metadata else { continue };
             bytes += Some(metadata.len()).filter(|size| *size <= MAX_FILE_BYTES).unwrap_or(0);
             for entry in metadata
                 .is_dir()
@@ -108,10 +122,23 @@ impl Area {
                 else {
                     continue;
                 };
-                let is_skipped = name == ".git"
-                    || metadata.is_dir() && SKIPPED_DIRECTORIES.iter().any(|it| name == *it);
-                if !is_skipped && !self.secret.contains(path.as_os_str()) {
-                    found.push((path, metadata));
+                let node = if metadata.is_dir() {
+                    sentinel_policy::Node::Directory
+                } else {
+                    sentinel_policy::Node::File
+                };
+                if name == ".git" && metadata.is_dir() {
+                    // A repository is as good as gone without this.
+                    found.extend(
+                        Some(path.join("objects")).filter(|it| it.exists()).map(|it| (it, None)),
+                    );
+                }
+                let is_left_out = name == ".git"
+                    || metadata.is_dir() && is_skipped(&name, || path.clone())
+                    || self.secret.contains(path.as_os_str())
+                    || may_be_secret(&name) && floor.forbids(&path, node, Access::Read).is_some();
+                if name != "__pycache__" {
+                    found.push((path, (!is_left_out).then_some(metadata)));
                 }
             }
             if found.len() > MAX_ENTRIES || bytes > MAX_TOTAL_BYTES {

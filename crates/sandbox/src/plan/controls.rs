@@ -24,6 +24,8 @@ const CONTROLS: &[(&str, &str)] = &[
     (".githooks", ""),
     (".pre-commit-config.yaml", ""),
     ("lefthook.yml", ""),
+    (".lefthook.yml", ""),
+    ("lefthook-local.yml", ""),
 ];
 
 /// How deep submodules may lie within a repository's directory.

@@ -21,8 +21,14 @@ impl Plan {
         // The supervisor keeps programs from the host's sockets in this mode.
         let is_secret =
             |path: &&RawPath| path.is_file() || path.is_dir() && fs::read_dir(&***path).is_ok();
-        let secrets: Vec<_> =
-            self.layout.hidden.iter().filter(is_secret).map(|it| it.to_path_buf()).collect();
+        let secrets: Vec<_> = self
+            .layout
+            .hidden
+            .iter()
+            .filter(is_secret)
+            .map(|it| it.to_path_buf())
+            .chain(self.logins.iter().map(|it| it.0.clone()))
+            .collect();
         if !secrets.is_empty() {
             return Err(SandboxError::CannotHide(secrets));
         }
@@ -72,6 +78,22 @@ impl Plan {
         }
     }
 
+    /// Has `keep` store a copy of each git configuration without its logins, and shows that instead.
+    /// Returns the files that were covered.
+    pub fn cover_logins<E>(
+        &mut self,
+        keep: impl Fn(&str) -> Result<PathBuf, E>,
+    ) -> Result<Vec<PathBuf>, E> {
+        for (file, text) in &self.logins {
+            self.layout.grants.push(Grant {
+                host: keep(text)?.into(),
+                inside: file.into(),
+                writable: false,
+            });
+        }
+        Ok(self.logins.iter().map(|it| it.0.clone()).collect())
+    }
+
     /// Gives programs a file with this content, and says where they find it.
     pub fn provide(&mut self, name: &str, content: Vec<u8>) -> Result<PathBuf, SandboxError> {
         let Some(scratch) = self.scratch() else {
@@ -100,6 +122,11 @@ impl Plan {
     pub fn watch(&self) -> Watch {
         let protected = self.layout.hidden.iter().chain(&self.layout.frozen).cloned();
         let exempt = protected.chain(self.released.iter().map(RawPath::from)).collect();
-        Watch::new(self.roots.iter().map(RawPath::from).collect(), exempt, &self.controls)
+        Watch::new(
+            self.roots.iter().map(RawPath::from).collect(),
+            exempt,
+            self.hooks.iter().map(RawPath::from).collect(),
+            &self.controls,
+        )
     }
 }

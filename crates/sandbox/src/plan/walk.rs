@@ -6,8 +6,19 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 /// Dependencies and build output: large, and full of certificates and sample keys that must work.
-pub const SKIPPED_DIRECTORIES: &[&str] =
+pub(crate) const SKIPPED_DIRECTORIES: &[&str] =
     &["node_modules", "site-packages", "target", "__pycache__", ".tox"];
+
+/// True for a repository's own directory too. `target` is also a name for sources, so it must look built.
+pub fn is_skipped(name: &OsStr, path: impl FnOnce() -> PathBuf) -> bool {
+    if name != "target" {
+        return name == ".git" || SKIPPED_DIRECTORIES.iter().any(|skipped| name == *skipped);
+    }
+    let path = path();
+    ["CACHEDIR.TAG", "../Cargo.toml", "../pom.xml", "../build.sbt"]
+        .iter()
+        .any(|sign| path.join(sign).exists())
+}
 
 /// Visits each entry beneath `root`, entering a directory only if `visit` says so.
 /// Returns the directories that could not be listed.
@@ -24,9 +35,11 @@ pub(crate) fn beneath(
                 let (name, Ok(kind)) = (entry.file_name(), entry.file_type()) else {
                     return Ok(());
                 };
-                let skipped =
-                    || name == ".git" || SKIPPED_DIRECTORIES.iter().any(|skipped| name == *skipped);
-                if visit(&entry, &name, kind) && kind.is_dir() && !skipped() {
+
+                if visit(&entry, &name, kind)
+                    && kind.is_dir()
+                    && !is_skipped(&name, || entry.path())
+                {
                     pending.push(entry.path());
                 }
                 Ok(())

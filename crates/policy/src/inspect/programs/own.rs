@@ -10,12 +10,16 @@ use crate::inspect::survey::Survey;
 pub(super) const NAME: &str = "sentinel";
 
 /// What only a person may do.
-const RESERVED: [&str; 5] = [
-    "release|disable|init|approve|deny|uninstall|hook",
+const RESERVED: [&str; 9] = [
+    "release|disable|init|approve|deny|uninstall|hook|setup",
     "policy accept",
     "audit key rotate",
     "config set|unset|edit",
     "token create|add|revoke",
+    "leash allow",
+    "secret set|remove",
+    "model add|remove",
+    "muzzle key",
 ];
 
 const READING: [&str; 3] =
@@ -49,18 +53,22 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
         }
     }
     if follows(call.arguments, "exec") {
-        let valued = "--allow-host --read --write --env --policy";
+        let valued = "--allow-host --read --write --env --expose --policy --publish";
         let (_, rest) = Options::leading(call.arguments, &[]);
         let (_, command) = Options::leading(rest.get(1..)?, &[valued]);
         shell.subshell(|shell| shell.run(command, call.input));
         return Some(Outcome::new(false));
     }
     check(survey, call.arguments);
+    if follows(call.arguments, "undo") && !is_help(call.arguments) && !mentions("--dry-run") {
+        survey.unclear("it takes back changes that the call does not name");
+    }
     let mut operands = call.arguments.iter().filter(|it| !it.starts_with('-'));
     let is_computed = |word: Option<&String>| word.is_some_and(|it| !marks::is_known(it));
     let first = operands.next();
     if is_computed(first)
-        || first.is_some_and(|it| has("policy config", it)) && is_computed(operands.next())
+        || first.is_some_and(|it| has("policy config leash secret model muzzle", it))
+            && is_computed(operands.next())
     {
         survey.unclear("Sentinel's subcommand is computed");
     }
