@@ -81,9 +81,11 @@ fn a_call_that_writes_a_mask_back_reaches_no_sdk_in_working_order() {
     let machine = machine();
     let upstream = provider("so", &json!({"path": "a", "content": "KEY=«redacted»"}));
     let served = serve(&machine, &upstream, "");
-    for (prompt, name) in
-        [("plain".to_owned(), "write_file"), (secret(), "sentinel_refused_this_call")]
-    {
+    for (prompt, name) in [
+        ("plain".to_owned(), "write_file"),
+        ("it held «redacted»".to_owned(), "sentinel_refused_this_call"),
+        (secret(), "sentinel_refused_this_call"),
+    ] {
         for (way, result) in through_sdks(&machine, &served, &prompt) {
             assert_eq!(
                 (&result[1], result[2]["reason"].is_string()),

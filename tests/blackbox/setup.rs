@@ -188,3 +188,40 @@ fn doctor_passes_a_healthy_machine_and_names_the_fix_for_each_fault() {
         assert_eq!(model.prompts().len(), 3);
     });
 }
+
+#[test]
+fn a_key_stays_with_its_server_and_setup_tests_the_key_that_is_then_used() {
+    let (machine, own, other) =
+        (machine(), wanting_key(|_| Turn::say("ok")), ScriptedModel::new([Turn::say("ok")]));
+    machine.configure("models: [{name: a, provider: openai, model: m, endpoint: 'http://127.0.0.1:1', api_key_env: OLD}]");
+    let mut setup = machine.sentinel(&[
+        "setup",
+        "--provider",
+        "openai",
+        "--model",
+        "m",
+        "--name",
+        "a",
+        "--yes",
+        "--endpoint",
+        &own.0.url(),
+    ]);
+    setup.env("SENTINEL_MODEL_API_KEY", KEY).env("OLD", "made-up-old-key").run().succeeds();
+    machine.sentinel(&["run", "work"]).env("OLD", "made-up-old-key").run().succeeds();
+    machine.sentinel(&["config", "set", "models.a.endpoint", &other.0.url()]).run().succeeds();
+    machine.sentinel(&["run", "work"]).run().succeeds();
+    assert_eq!(other.0.requests()[0].header("authorization"), None);
+}
+
+#[test]
+fn parallel_edits_are_saved_or_refused_and_never_lost() {
+    let machine = machine();
+    let add = |number| {
+        machine.sentinel(&["model", "add", &format!("n{number}"), "--model", "x"]).spawn().unwrap()
+    };
+    let saved = Vec::from_iter((0..8).map(add))
+        .iter_mut()
+        .filter_map(|it| it.wait().unwrap().success().then_some(()))
+        .count();
+    assert!(saved > 0 && config(&machine).matches("name:").count() == saved);
+}

@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use sentinel_policy::mask::Masker;
 use sentinel_policy::{Digest, Finding};
 use sentinel_trail::{TrailError, Writer};
-use serde_json::Value;
 
 use crate::record::{Event, Record};
 use crate::{Places, Standing};
@@ -144,11 +143,11 @@ fn mask(event: &mut Event, masker: &Masker) {
         }
         Event::Policy { files } => {
             for file in files {
-                mask_strings(&mut file.rules, masker);
+                masker.strings(&mut file.rules);
                 file.text = file.text.as_ref().map(|text| masker.text(text).into_owned());
             }
         }
-        Event::Accept { grants, .. } => mask_strings(grants, masker),
+        Event::Accept { grants, .. } => masker.strings(grants),
         Event::Session { source, directory } => [source, directory].into_iter().for_each(clean),
         Event::Inspection { model, kind, .. } => [model, kind].into_iter().for_each(clean),
         Event::Settings { file, .. } => clean(file),
@@ -162,14 +161,5 @@ fn mask(event: &mut Event, masker: &Masker) {
         | Event::Release
         | Event::KeyRotation { .. }
         | Event::Unknown => {}
-    }
-}
-
-fn mask_strings(value: &mut Value, masker: &Masker) {
-    match value {
-        Value::String(text) => *text = masker.text(text).into_owned(),
-        Value::Array(items) => items.iter_mut().for_each(|item| mask_strings(item, masker)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| mask_strings(field, masker)),
-        Value::Null | Value::Bool(_) | Value::Number(_) => {}
     }
 }

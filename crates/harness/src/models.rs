@@ -140,7 +140,12 @@ pub fn key_file(settings: &Settings, alias: &str) -> PathBuf {
 }
 
 pub(crate) fn stored_keys(settings: &Settings) -> Vec<String> {
-    settings.config.models.iter().filter_map(|alias| stored_key(settings, &alias.name)).collect()
+    settings
+        .config
+        .models
+        .iter()
+        .filter_map(|alias| Some(stored(settings, &alias.name)?.1))
+        .collect()
 }
 
 /// The upstream of an agent CLI: the provider's first alias, or else the provider itself.
@@ -287,14 +292,26 @@ fn key(settings: &Settings, alias: &Alias, endpoint: &str) -> Result<Option<Stri
         return variable(name).map(Some).ok_or_else(missing);
     }
     let is_configured = settings.config.models.iter().any(|it| it.name == alias.name);
-    let stored = is_configured.then(|| stored_key(settings, &alias.name)).flatten();
+    let stored = is_configured.then(|| stored_key(settings, &alias.name, endpoint)).flatten();
     let general =
         variable(GENERAL_KEY).filter(|_| is_configured && alias.provider != Provider::Ollama);
     Ok(stored.or(general).or_else(|| usual_key(alias.provider, endpoint)))
 }
 
-pub fn stored_key(settings: &Settings, alias: &str) -> Option<String> {
-    fs::read_to_string(key_file(settings, alias)).ok().map(|key| key.trim().to_owned())
+/// A stored key stays with the server that it was given for.
+pub fn stored_key(settings: &Settings, alias: &str, endpoint: &str) -> Option<String> {
+    stored(settings, alias).filter(|(server, _)| *server == origin(endpoint)).map(|(_, key)| key)
+}
+
+/// The file's two lines: the server's [`origin`] and the key.
+fn stored(settings: &Settings, alias: &str) -> Option<(String, String)> {
+    let text = fs::read_to_string(key_file(settings, alias)).ok()?;
+    text.split_once('\n').map(|(server, key)| (server.to_owned(), key.trim().to_owned()))
+}
+
+/// Scheme, host and port, with no login.
+pub fn origin(url: &str) -> String {
+    Endpoint::of_url(url).map(|(_, url)| url.origin().ascii_serialization()).unwrap_or_default()
 }
 
 fn host(url: &str) -> Option<sentinel_policy::Host> {

@@ -34,6 +34,8 @@ pub struct ConfigFile {
     /// With line feeds alone.
     text: String,
     has_crlf: bool,
+    /// As it was read.
+    original: String,
 }
 
 impl ConfigFile {
@@ -42,7 +44,12 @@ impl ConfigFile {
         let places = Places::discover()?;
         let path = places.config.clone().unwrap_or_else(|| places.default_config());
         let text = read_text(&path)?.unwrap_or_default();
-        Ok(Self { path, has_crlf: text.contains("\r\n"), text: text.replace("\r\n", "\n") })
+        Ok(Self {
+            path,
+            has_crlf: text.contains("\r\n"),
+            text: text.replace("\r\n", "\n"),
+            original: text,
+        })
     }
 
     /// The settings as they would be after saving.
@@ -131,6 +138,14 @@ impl ConfigFile {
     pub fn save(&self) -> Result<(), HostError> {
         self.settings()?;
         let text = if self.has_crlf { self.text.replace('\n', "\r\n") } else { self.text.clone() };
+        let directory = self.path.ancestors().skip(1).find_map(|it| std::fs::File::open(it).ok());
+        let _lock = directory.inspect(|it| _ = it.lock());
+        if read_text(&self.path)?.unwrap_or_default() != self.original {
+            return Err(HostError::invalid(
+                format!("`{}` changed meanwhile, so nothing was saved", self.path.display()),
+                "run the command again",
+            ));
+        }
         Ok(sentinel_guard::replace(&self.path, text)?)
     }
 

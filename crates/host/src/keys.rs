@@ -11,8 +11,8 @@ use crate::HostError;
 const LISTENER_VARIABLE: &str = "SENTINEL_MUZZLE_KEY";
 const MIN_LISTENER_KEY: usize = 16;
 
-pub fn store(settings: &Settings, alias: &str, key: &str) -> Result<(), HostError> {
-    write(&models::key_file(settings, alias), key)
+pub fn store(settings: &Settings, alias: &str, endpoint: &str, key: &str) -> Result<(), HostError> {
+    write(&models::key_file(settings, alias), &format!("{}\n{key}", models::origin(endpoint)))
 }
 
 pub fn forget(settings: &Settings, alias: &str) -> Result<(), HostError> {

@@ -51,23 +51,31 @@ pub fn run(wanted: &Wanted, guide: &mut dyn Guide) -> Result<ConfigFile, HostErr
 
     let settings = file.settings()?;
     let mut model = models::without_key(&settings, alias)?;
+    // The alias's own variable would win over a stored key, so it stays only if it is the one tested.
+    let (variable, server) = (format!("models.{alias}.api_key_env"), model.endpoint.clone());
+    let is_kept = key.is_none()
+        && env::var_os(models::GENERAL_KEY).is_none()
+        && before.is_some_and(|it| it.endpoint == server);
+    let named = file
+        .get_json(&variable)
+        .ok()
+        .and_then(|it| Some(env::var(it.as_str()?).ok().filter(|_| is_kept)));
+    if named == Some(None) {
+        file.set(&variable, "null")?;
+    }
     let key = match provider {
+        _ if matches!(named, Some(Some(_))) => named.clone().flatten(),
         Provider::Ollama => {
             fetch(&model, guide)?;
             key.clone()
         }
-        // A stored key stays with the server that it was given for.
-        _ => {
-            let stored = models::stored_key(&settings, alias)
-                .filter(|_| before.is_some_and(|it| it.endpoint == model.endpoint));
-            find_key(&model, key.clone(), stored, guide)?
-        }
+        _ => find_key(&model, key.clone(), models::stored_key(&settings, alias, &server), guide)?,
     };
     model.key = key.as_deref().map(Key::new);
     guide.checking(id);
     ping(&settings, model, "setup")?;
-    match key {
-        Some(key) => keys::store(&settings, alias, key.trim())?,
+    match key.filter(|_| named.flatten().is_none()) {
+        Some(key) => keys::store(&settings, alias, &server, key.trim())?,
         None => keys::forget(&settings, alias)?,
     }
     file.save().map(|()| file)
@@ -119,7 +127,7 @@ fn find_key(
 fn fetch(Model { id, endpoint, .. }: &Model, guide: &mut dyn Guide) -> Result<(), HostError> {
     let present = ollama::models(endpoint).map_err(|_| {
         HostError::invalid(
-            format!("no Ollama answers at `{endpoint}`"),
+            format!("no Ollama answers at `{}`", models::origin(endpoint)),
             "install it from https://ollama.com and run `ollama serve`; or use a hosted model, like `sentinel setup --provider openai --model MODEL`",
         )
     })?;

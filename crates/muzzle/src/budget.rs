@@ -30,16 +30,24 @@ pub struct Charge {
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
+    #[serde(deserialize_with = "amount")]
     pub input: f64,
+    #[serde(deserialize_with = "amount")]
     pub output: f64,
     pub cached_input: Option<f64>,
+}
+
+fn amount<'de, D: serde::Deserializer<'de>>(source: D) -> Result<f64, D::Error> {
+    Some(f64::deserialize(source)?)
+        .filter(|it| *it >= 0.0)
+        .ok_or_else(|| serde::de::Error::custom("a price is 0 or more"))
 }
 
 impl Price {
     pub(crate) fn of(self, usage: Usage) -> Charge {
         let cached = usage.cached_tokens.min(usage.input_tokens);
         let cost = (usage.input_tokens - cached) as f64 * self.input
-            + cached as f64 * self.cached_input.unwrap_or(self.input)
+            + cached as f64 * self.cached_input.unwrap_or(self.input).max(0.0)
             + usage.output_tokens as f64 * self.output;
         Charge { usage, cost: cost / 1e6 }
     }

@@ -97,8 +97,15 @@ impl Gateway {
         receiver: &mut dyn Receiver,
     ) -> Result<Usage, MuzzleError> {
         let input_tokens = budget::tokens_in(self.inspect_request(&upstream.model, &mut call)?);
-        let price =
-            upstream.model.price.filter(|_| call.model == upstream.model.id).unwrap_or_default();
+        let is_dated = |rest: &str| {
+            rest.is_empty()
+                || rest.len() > 4 && rest.bytes().all(|it| it.is_ascii_digit() || it == b'-')
+        };
+        let price = upstream
+            .model
+            .price
+            .filter(|_| call.model.strip_prefix(&upstream.model.id).is_some_and(is_dated))
+            .unwrap_or_default();
         let output_tokens = call.body.as_ref().map_or(0, budget::output_limit);
         let most = price.of(Usage { input_tokens, output_tokens, cached_tokens: 0 });
         let ticket = if call.is_billed { self.ledger.reserve(most)? } else { None };
@@ -128,6 +135,11 @@ impl Gateway {
         if call.streams && budget::replies(body) > 1 {
             return Err(MuzzleError::Request(
                 "a stream of several alternative replies cannot be inspected".to_owned(),
+            ));
+        }
+        if body.get("background").is_some_and(|it| it == true) {
+            return Err(MuzzleError::Request(
+                "a reply that is made in the background cannot be inspected or counted".to_owned(),
             ));
         }
         let mut pass = Pass::new(&model.rules, &self.masker, Direction::Request);
@@ -223,7 +235,13 @@ impl Gateway {
         if let MuzzleError::Status { body: whole, .. }
         | MuzzleError::Reported { event: whole, .. } = &mut error
         {
-            *whole = self.masker.text(whole).into_owned();
+            *whole = match serde_json::from_str(whole) {
+                Ok(mut value) => {
+                    self.masker.strings(&mut value);
+                    value.to_string()
+                }
+                Err(_) => self.masker.text(whole).into_owned(),
+            };
         }
         if let MuzzleError::Status { message, .. }
         | MuzzleError::Reported { message, .. }

@@ -216,10 +216,10 @@ impl Shared {
                 .iter()
                 .filter(|it| it.model.provider == Provider::Ollama && api != Api::Gemini)
         };
-        let named = native()
-            .chain(ollama())
-            .find(|it| !model.is_empty() && (it.model.name == model || it.model.id == model));
-        named.or_else(|| native().chain(ollama()).next()).ok_or_else(|| {
+        let by = |name: fn(&Upstream) -> &str| {
+            native().chain(ollama()).find(|it| !model.is_empty() && name(it) == model)
+        };
+        by(|it| &it.model.name).or_else(|| by(|it| &it.model.id)).or_else(|| native().chain(ollama()).next()).ok_or_else(|| {
             let provider = text::word(&api.provider());
             Refusal::new(404, format!("Muzzle has no `{provider}` upstream here\n help: add one with `sentinel setup --provider {provider}`"))
         })

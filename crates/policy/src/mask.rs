@@ -69,6 +69,16 @@ impl Masker {
         redact(text, found)
     }
 
+    /// Applies [`Self::text`] to each string within `value`.
+    pub fn strings(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.text(text).into_owned(),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.strings(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.strings(field)),
+            Value::Null | Value::Bool(_) | Value::Number(_) => {}
+        }
+    }
+
     /// The secrets in text that a model is to work on, each with a word for its kind.
     /// [`Self::text`] masks when in doubt. This does not, since a mask in source code breaks it.
     pub fn find(&self, text: &str) -> Vec<(Range<usize>, &'static str)> {

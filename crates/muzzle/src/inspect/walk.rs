@@ -32,6 +32,9 @@ impl Pass<'_> {
         match value {
             Value::String(text) if is_blob(key, text) => self.size += BLOB_SIZE,
             Value::String(text) => {
+                // The mask may be from an earlier process, in a history that the client kept.
+                self.has_masked |=
+                    self.direction == Direction::Request && text.contains(MASK_START);
                 let mut matches = self.matches(text, origin);
                 let (category, action) =
                     (Category::Secrets, self.action(Category::Secrets, origin));

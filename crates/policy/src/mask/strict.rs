@@ -3,6 +3,7 @@
 //! Every request to a model passes through here whole, so each search skips to a rare byte or
 //! strides over short words, and none needs a table built first.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use memchr::{memchr2_iter, memmem};
@@ -49,6 +50,29 @@ pub(super) enum Written {
 }
 
 pub(super) fn find(text: &str) -> Found {
+    if memchr::memchr(0x1b, text.as_bytes()).is_none() {
+        return find_plain(text);
+    }
+    // Colour codes may stand anywhere in a name or a value. Each piece notes where it starts in both.
+    let (mut plain, mut starts, mut at) = (String::new(), Vec::new(), 0);
+    for piece in text.split('\x1b') {
+        let code = piece
+            .strip_prefix('[')
+            .filter(|_| at > 0)
+            .map(|rest| rest.trim_start_matches(|it: char| it.is_ascii_digit() || it == ';'));
+        let kept = code.and_then(|rest| rest.strip_prefix(['m', 'K'])).unwrap_or(piece);
+        starts.push((plain.len(), at + piece.len() - kept.len()));
+        plain += kept;
+        at += piece.len() + 1;
+    }
+    let place = |at: usize| {
+        starts.get(starts.partition_point(|it| it.0 <= at) - 1).map_or(at, |it| at - it.0 + it.1)
+    };
+    let found = find_plain(&plain).into_iter().filter(|(range, _)| !range.is_empty());
+    found.map(|(range, kind)| (place(range.start)..place(range.end - 1) + 1, kind)).collect()
+}
+
+fn find_plain(text: &str) -> Found {
     let mut found = Vec::new();
     if text.len() < MIN_VALUE {
         return found;
@@ -59,6 +83,7 @@ pub(super) fn find(text: &str) -> Found {
     }
     if text.len() > MIN_TOKEN {
         private_keys(text, &mut found);
+        key_lines(text, &mut found);
         for at in memmem::find_iter(text.as_bytes(), "Bearer ").map(|at| at + 7) {
             let token = run(text, at, |it| is_word(it) || b"+/=~".contains(&it));
             if token.len() >= 16 && looks_random(token) && !is_placeholder(token) {
@@ -82,7 +107,15 @@ fn issued_tokens(text: &str, found: &mut Found) {
         // In JSON text a line feed is `\n`, whose letter joins the word after it. In a diff, so
         // does the sign of a removed line.
         let is_escape = start.checked_sub(1).and_then(|it| text.as_bytes().get(it)) == Some(&b'\\');
-        let token = word.get(usize::from(is_escape)..).unwrap_or_default();
+        let is_encoded = start.checked_sub(1).and_then(|it| text.as_bytes().get(it)) == Some(&b'%');
+        let token = word
+            .get(
+                usize::from(is_escape)
+                    + 2 * usize::from(
+                        is_encoded && word.starts_with(|it: char| it.is_ascii_digit()),
+                    )..,
+            )
+            .unwrap_or_default();
         let token = token.trim_start_matches(['-', '.']);
         let at = end - token.len();
         let token = token.trim_end_matches('.');
@@ -133,6 +166,63 @@ fn private_keys(text: &str, found: &mut Found) {
             .any(|it| it.len() >= 40)
         {
             found.push((start..done, "private key"));
+        }
+    }
+}
+
+/// A search or a partial read shows a key's lines without its first. They have one of two widths,
+/// and so have a certificate's, which are spared when its first or last line is in sight.
+fn key_lines(text: &str, found: &mut Found) {
+    let is_base64 = |it: u8| it.is_ascii_alphanumeric() || it == b'+' || it == b'/';
+    let markers = LazyCell::new(|| {
+        let label =
+            |at: usize| (at, run(text, at + 5, |it| it.is_ascii_alphanumeric() || it == b' '));
+        let all = memmem::find_iter(text.as_bytes(), "-----").map(label);
+        Vec::from_iter(all.filter(|it| it.1.starts_with("BEGIN ") || it.1.starts_with("END ")))
+    });
+    let (mut start, mut whole) = (
+        0,
+        found
+            .iter()
+            .filter(|it| it.1 == "private key")
+            .map(|it| it.0.clone())
+            .collect::<Vec<_>>()
+            .into_iter()
+            .peekable(),
+    );
+    while let Some(window) = text.as_bytes().get(start..start + 64) {
+        if let Some(gap) = window.iter().rposition(|it| !is_base64(*it)) {
+            start += gap + 1;
+            continue;
+        }
+        let (line, before) = (run(text, start, is_base64), text.get(..start).unwrap_or_default());
+        // The letter of an escaped line feed, or a diff's sign, is not part of it.
+        let extra =
+            usize::from(line.len() % 2 == 1 && (before.ends_with('\\') || line.starts_with('+')));
+        let range = start + extra..start + line.len();
+        start = range.end;
+        while whole.next_if(|it| it.end < range.end).is_some() {}
+        let ends_line = text.get(start..).is_some_and(|it| {
+            it.is_empty() || it.starts_with(['\r', '\n']) || it.starts_with("\\n")
+        });
+        let is_mixed = line.bytes().any(|it| it.is_ascii_uppercase())
+            && line.bytes().any(|it| it.is_ascii_lowercase());
+        if matches!(range.len(), 64 | 70)
+            && ends_line
+            && is_mixed
+            && looks_random(line)
+            && !before.ends_with("sha384-")
+            && whole.peek().is_none_or(|it| it.start > range.start)
+        {
+            let next = markers.partition_point(|it| it.0 < start);
+            let is_public = |at: Option<usize>, word| {
+                at.and_then(|at| markers.get(at))
+                    .is_some_and(|it| it.1.starts_with(word) && !it.1.contains("PRIVATE KEY"))
+            };
+            found.extend(
+                (!is_public(next.checked_sub(1), "BEGIN") && !is_public(Some(next), "END"))
+                    .then_some((range, "line of a private key")),
+            );
         }
     }
 }
@@ -288,6 +378,35 @@ mod tests {
 
     use super::*;
     use crate::mask::{REDACTED, redact};
+
+    #[test]
+    fn parts_of_keys_and_coloured_secrets_are_found() {
+        let (line, token) = ("aB3dE9gH".repeat(8), format!("ghp_{}", "a1B2".repeat(9)));
+        for (text, masked) in [
+            (
+                format!("{line}\n{line}\n-----END PRIVATE KEY-----"),
+                "#\n#\n-----END PRIVATE KEY-----",
+            ),
+            (format!("conf.txt:3: {line}\nconf.txt-4-{line}"), "conf.txt:3: #\nconf.txt-4-#"),
+            (format!("é\x1b[32m{token}\x1b[0m a%3D{token}"), "é\x1b[32m#\x1b[0m a%3D#"),
+            (
+                "DB_\x1b[01;31m\x1b[KPASSWORD\x1b[m\x1b[K=hunter2hunter2".to_owned(),
+                "DB_\x1b[01;31m\x1b[KPASSWORD\x1b[m\x1b[K=#",
+            ),
+        ] {
+            assert_eq!(
+                redact(&text, find(&text).into_iter().map(|it| it.0).collect()),
+                masked.replace('#', REDACTED)
+            );
+        }
+        for text in [
+            format!("-----BEGIN CERTIFICATE-----\n{line}\n"),
+            format!("{line}\n-----END PUBLIC KEY-----"),
+            "0a1b".repeat(16),
+        ] {
+            assert_eq!(find(&text), []);
+        }
+    }
 
     fn masked(text: &str) -> String {
         redact(text, find(text).into_iter().map(|it| it.0).collect()).replace(REDACTED, "#")
