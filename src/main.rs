@@ -47,6 +47,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Guard Claude Code or Codex in this project: write a policy and register the hook
     Init(guard::Init),

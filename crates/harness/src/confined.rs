@@ -114,6 +114,12 @@ impl Confined {
         found
     }
 
+    /// Starts what [`Self::close`] will wait for, so that the caller can work meanwhile.
+    pub(crate) fn kill(&self) {
+        self.sandbox.kill();
+        self.leash.stop();
+    }
+
     /// Ends every process and connection of the sandbox, and then sees to what it left.
     pub(crate) fn close(self, run: &str) -> Closed {
         let Self { sandbox, leash, gate, egress, live, undo, .. } = self;

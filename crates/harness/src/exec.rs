@@ -117,7 +117,7 @@ fn supervise(
         // A client's arguments are a prompt, and name nothing that it lacked.
         _ => confined.hints(Some(&if command == actual { words.join(" ") } else { String::new() })),
     };
-    confined.sandbox.kill();
+    confined.kill();
     let status = match &exit {
         Exit::Code(code) => format!("exit {code}"),
         Exit::Signal { number, .. } => format!("signal {number}"),

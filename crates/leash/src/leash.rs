@@ -94,6 +94,11 @@ impl Leash {
         proxy.into_iter().chain(direct)
     }
 
+    /// Where every sandbox has its resolver and its proxy.
+    pub fn service() -> [SocketAddr; 2] {
+        [53, PROXY_PORT].map(|port| (SERVICE, port).into())
+    }
+
     /// The networks, besides loopback, on which listeners for these hosts will be opened.
     pub fn networks(allowed: &[HostRule]) -> Vec<(Ipv4Addr, u8)> {
         let network = |rule: &HostRule| match rule.host() {
@@ -118,10 +123,11 @@ impl Leash {
         extras: Extras,
     ) -> io::Result<Self> {
         let Extras { asks, credentials, published } = extras;
-        let resolver = network.udp((SERVICE, 53).into())?;
+        let [resolver, proxy] = Self::service();
+        let resolver = network.udp(resolver)?;
         resolver.iter().try_for_each(|resolver| resolver.set_nonblocking(true))?;
         let mut doors = Doors::new();
-        doors.add(network.tcp((SERVICE, PROXY_PORT).into())?, Door::Proxy)?;
+        doors.add(network.tcp(proxy)?, Door::Proxy)?;
         connector.allowed().iter().try_for_each(|rule| doors.forward(&network, rule))?;
         published
             .into_iter()
@@ -146,6 +152,14 @@ impl Leash {
         Ok(Self { handle, acceptor: Some(acceptor) })
     }
 
+    /// Serves the connections that are queued, and takes no more.
+    pub fn stop(&self) {
+        let shared = &self.handle.0;
+        shared.live().is_over = true;
+        shared.changed.notify_all();
+        shared.doors().stop();
+    }
+
     pub fn handle(&self) -> &Handle {
         &self.handle
     }
@@ -153,10 +167,8 @@ impl Leash {
 
 impl Drop for Leash {
     fn drop(&mut self) {
+        self.stop();
         let shared = &self.handle.0;
-        shared.live().is_over = true;
-        shared.changed.notify_all();
-        shared.doors().stop();
         let _ = self.acceptor.take().map(JoinHandle::join);
         let waited =
             shared.changed.wait_timeout_while(shared.live(), LINGER, |live| live.senders > 0);

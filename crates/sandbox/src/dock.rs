@@ -19,19 +19,28 @@ pub struct Dock(Kind);
 #[derive(Clone)]
 enum Kind {
     /// The executor makes sockets in its own network.
-    Inside(Arc<Mutex<Channel>>),
+    Inside(Arc<Mutex<Maker>>),
     /// There is no such network. Sockets are on the host's loopback, and connections are redirected.
     Mediated(Arc<Mediator>),
 }
 
+struct Maker {
+    channel: Channel,
+    ready: Vec<(Socket, OwnedFd)>,
+}
+
 impl Dock {
-    pub(crate) fn new(mode: Mode, descriptor: OwnedFd) -> io::Result<Self> {
+    pub(crate) fn new(
+        mode: Mode,
+        descriptor: OwnedFd,
+        ready: Vec<(Socket, OwnedFd)>,
+    ) -> io::Result<Self> {
         if mode == Mode::Reduced {
             return Mediator::start(descriptor).map(|mediator| Self(Kind::Mediated(mediator)));
         }
         let socket = UnixStream::from(descriptor);
         socket.set_read_timeout(Some(PATIENCE))?;
-        Ok(Self(Kind::Inside(Arc::new(Mutex::new(Channel(socket))))))
+        Ok(Self(Kind::Inside(Arc::new(Mutex::new(Maker { channel: Channel(socket), ready })))))
     }
 
     pub(crate) fn mediator(&self) -> Option<Arc<Mediator>> {
@@ -44,7 +53,7 @@ impl Dock {
     /// A listener that programs in the sandbox reach at `address`.
     pub fn tcp(&self, address: SocketAddr) -> io::Result<TcpListener> {
         match &self.0 {
-            Kind::Inside(channel) => make(channel, &Socket::Listen(address)).map(Into::into),
+            Kind::Inside(maker) => make(maker, &Socket::Listen(address)).map(Into::into),
             Kind::Mediated(mediator) => mediator.stand_in_for(address),
         }
     }
@@ -52,8 +61,8 @@ impl Dock {
     /// Nothing in the reduced mode, where programs have no UDP.
     pub fn udp(&self, address: SocketAddr) -> io::Result<Option<UdpSocket>> {
         match &self.0 {
-            Kind::Inside(channel) => {
-                make(channel, &Socket::Datagrams(address)).map(|it| Some(it.into()))
+            Kind::Inside(maker) => {
+                make(maker, &Socket::Datagrams(address)).map(|it| Some(it.into()))
             }
             Kind::Mediated(_) => Ok(None),
         }
@@ -62,14 +71,17 @@ impl Dock {
     /// A connection to a server on the sandbox's loopback.
     pub fn connect(&self, port: u16) -> io::Result<TcpStream> {
         match &self.0 {
-            Kind::Inside(channel) => make(channel, &Socket::Connect(port)).map(Into::into),
+            Kind::Inside(maker) => make(maker, &Socket::Connect(port)).map(Into::into),
             Kind::Mediated(_) => TcpStream::connect((Ipv4Addr::LOCALHOST, port)),
         }
     }
 }
 
-fn make(channel: &Mutex<Channel>, socket: &Socket) -> io::Result<OwnedFd> {
-    let channel = channel.lock().unwrap_or_else(PoisonError::into_inner);
-    let ((), mut descriptors) = ask(&channel, socket, &[]).map_err(io::Error::other)?;
+fn make(maker: &Mutex<Maker>, socket: &Socket) -> io::Result<OwnedFd> {
+    let Maker { channel, ready } = &mut *maker.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, made)) = ready.extract_if(.., |it| it.0 == *socket).next() {
+        return Ok(made);
+    }
+    let ((), mut descriptors) = ask(channel, socket, &[]).map_err(io::Error::other)?;
     descriptors.pop().ok_or_else(|| io::Error::other("a reply lacks its socket"))
 }

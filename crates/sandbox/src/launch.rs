@@ -1,6 +1,6 @@
 //! Starting a sandbox, in the strongest mode that the machine allows.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::cgroup::Cgroup;
 use crate::channel::Channel;
 use crate::leftovers::Leftovers;
 use crate::process::Executor;
-use crate::protocol::{RawPath, Reply, Setup};
+use crate::protocol::{RawPath, Reply, Setup, Socket};
 
 use crate::{Dock, Environment, Mode, Plan, Quota, Sandbox, SandboxError, Streams, sys};
 
@@ -31,6 +31,8 @@ pub struct Options<'a> {
     pub environment: Environment,
     /// Networks, as address and prefix length, on which the [`Dock`] can listen besides loopback.
     pub networks: Vec<(Ipv4Addr, u8)>,
+    /// Where the dock will first be asked for UDP and for TCP.
+    pub service: [SocketAddr; 2],
     /// Streams that a program will inherit and may reopen as `/dev/stdout` and the like.
     pub streams: Option<&'a Streams>,
     pub cgroup: Cgroup,
@@ -107,7 +109,13 @@ impl Launch {
             ));
         }
         let (cgroup, leftovers) = (options.cgroup, Leftovers::new(Vec::from_iter(plan.scratch())));
-        let setup = Setup {
+        let [udp, tcp] = options.service;
+        let mut setup = Setup {
+            sockets: if mode == Mode::Full {
+                vec![Socket::Datagrams(udp), Socket::Listen(tcp)]
+            } else {
+                Vec::new()
+            },
             user: options.environment.user,
             layout: plan.layout.clone(),
             environment: options.environment.variables.into_iter().collect(),
@@ -129,7 +137,7 @@ impl Launch {
         let network = handed
             .next()
             .ok_or_else(|| SandboxError::Setup("its reply lacks a socket".to_owned()))?;
-        let dock = Dock::new(mode, network)?;
+        let dock = Dock::new(mode, network, setup.sockets.drain(..).zip(&mut handed).collect())?;
         let confinement = Confinement::new(mode, &setup, cgroup.quota, cgroup.kind);
         let (terminal, mediator) = (handed.next().into(), dock.mediator());
         Ok((

@@ -31,6 +31,8 @@ pub(crate) struct Setup {
     pub networks: Vec<(Ipv4Addr, u8)>,
     /// The ABI to demand, unless Landlock is switched off.
     pub landlock: Option<Reply<i32>>,
+    /// To come with the reply, which saves asking for each.
+    pub sockets: Vec<Socket>,
     pub terminal: bool,
     pub cgroups: usize,
     pub rlimits: crate::Quota,
@@ -107,7 +109,7 @@ pub(crate) enum Change {
 }
 
 /// A request on the dock's socket, answered with a socket inside the sandbox's network.
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) enum Socket {
     Listen(SocketAddr),
     Datagrams(SocketAddr),

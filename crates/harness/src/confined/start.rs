@@ -90,6 +90,7 @@ impl Confined {
         let options = Options {
             environment,
             networks: Leash::networks(&grants.hosts),
+            service: Leash::service(),
             streams: purpose.streams,
             cgroup,
             dangerous_skip_landlock: config.fs_sandbox == Some(false),

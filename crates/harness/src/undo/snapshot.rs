@@ -1,11 +1,14 @@
 //! How a tree stands. Content is stored once, by digest, and a file is read only if its stamp moved.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File, FileType, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
 use std::time::SystemTime;
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
@@ -37,10 +40,10 @@ pub(super) enum Node {
 }
 
 /// Inode, size and time of the last change, which no program can set back.
-type Stamp = (u64, u64, i64, i64);
+type Stamp = (u64, u64, (i64, i64));
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Snapshot(BTreeMap<OsString, (Node, Option<Stamp>)>);
+pub(super) struct Snapshot(HashMap<OsString, (Node, Option<Stamp>)>);
 
 /// What a snapshot covers.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -51,6 +54,16 @@ pub(super) struct Area {
     pub home: OsString,
 }
 
+#[derive(Clone, Copy)]
+struct Stat {
+    kind: FileType,
+    mode: u32,
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+    modified: (i64, i64),
+}
+
 pub(super) struct Objects(pub PathBuf);
 
 impl Snapshot {
@@ -58,16 +71,23 @@ impl Snapshot {
         // A file system's clock may be coarse, so a file this fresh could change again unnoticed.
         let settled =
             SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed() - 2;
-        let entry = |(path, metadata): (PathBuf, Option<Metadata>)| {
-            let Some(metadata) = metadata else { return Ok((path.into(), (Node::Skipped, None))) };
-            let stamp = (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
+        let entry = |(path, stat): &(PathBuf, Option<Stat>)| {
+            let Some(stat) = stat else { return Ok((Node::Skipped, None)) };
+            let stamp = (stat.inode, stat.size, stat.changed);
             let node = match earlier.0.get(path.as_os_str()) {
                 Some((node, Some(known))) if *known == stamp => node.clone(),
-                _ => Node::read(&path, &metadata, objects)?,
+                _ => Node::read(path, stat, objects)?,
             };
-            Ok((path.into(), (node, (metadata.ctime() < settled).then_some(stamp))))
+            Ok((node, (stat.changed.0 < settled).then_some(stamp)))
         };
-        area.walk()?.into_iter().map(entry).collect::<io::Result<_>>().map(Self)
+        let found = area.walk()?;
+        let entries: Vec<io::Result<_>> = in_parallel(&found, entry);
+        found
+            .into_iter()
+            .zip(entries)
+            .map(|((path, _), entry)| Ok((path.into(), entry?)))
+            .collect::<io::Result<_>>()
+            .map(Self)
     }
 
     pub(super) fn get(&self, path: &Path) -> Option<&Node> {
@@ -91,8 +111,8 @@ impl Snapshot {
 }
 
 impl Area {
-    /// What is skipped comes without metadata.
-    fn walk(&self) -> io::Result<Vec<(PathBuf, Option<Metadata>)>> {
+    /// What is skipped comes without a [`Stat`].
+    fn walk(&self) -> io::Result<Vec<(PathBuf, Option<Stat>)>> {
         // Secrets also appear after the start, and the floor knows those by name.
         let home = PathBuf::from(&self.home);
         let floor = Policy::new(
@@ -100,22 +120,11 @@ impl Area {
             Locations { project: home.clone(), home, writable: Vec::new(), private: Vec::new() },
         );
         let may_be_secret = floor.name_filter();
-        let roots = self.roots.iter().map(PathBuf::from).filter(|root| !root.ends_with(".git"));
-        let mut found: Vec<_> = roots
-            .filter_map(|root| Some((root.clone(), Some(root.symlink_metadata().ok()?))))
-            .collect();
-        let (mut next, mut bytes) = (0, 0);
-        while let Some((path, metadata)) = found.get(next) {
-            next += 1;
-            let Some(metadata) = metadata else { continue };
-            bytes += Some(metadata.len()).filter(|size| *size <= MAX_FILE_BYTES).unwrap_or(0);
-            for entry in metadata
-                .is_dir()
-                .then(|| fs::read_dir(path))
-                .into_iter()
-                .flatten()
-                .flatten()
-                .flatten()
+        let count = AtomicUsize::new(0);
+        let list = |directory: &PathBuf| {
+            let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+            let mut found = Vec::new();
+            for entry in entries.take_while(|_| count.fetch_add(1, Ordering::Relaxed) < MAX_ENTRIES)
             {
                 let (name, path, Ok(metadata)) =
                     (entry.file_name(), entry.path(), entry.metadata())
@@ -138,38 +147,75 @@ impl Area {
                     || self.secret.contains(path.as_os_str())
                     || may_be_secret(&name) && floor.forbids(&path, node, Access::Read).is_some();
                 if name != "__pycache__" {
-                    found.push((path, (!is_left_out).then_some(metadata)));
+                    found.push((path, (!is_left_out).then(|| Stat::of(&metadata))));
                 }
             }
-            if found.len() > MAX_ENTRIES || bytes > MAX_TOTAL_BYTES {
-                return Err(io::Error::other(
-                    "it may write more than 250,000 files or 2 GiB of them; work in a smaller directory",
-                ));
-            }
+            found
+        };
+        let roots = self.roots.iter().map(PathBuf::from).filter(|root| !root.ends_with(".git"));
+        let mut level: Vec<_> = roots
+            .filter_map(|root| Some((root.clone(), Some(Stat::of(&root.symlink_metadata().ok()?)))))
+            .collect();
+        let mut found = Vec::new();
+        while !level.is_empty() {
+            let directories = level.iter().filter(|it| it.1.is_some_and(|it| it.kind.is_dir()));
+            let directories: Vec<_> = directories.map(|it| it.0.clone()).collect();
+            found.append(&mut level);
+            level = in_parallel(&directories, list).into_iter().flatten().collect();
+        }
+        let sizes =
+            found.iter().filter_map(|it| Some(it.1?.size)).filter(|size| *size <= MAX_FILE_BYTES);
+        if count.into_inner() > MAX_ENTRIES || sizes.sum::<u64>() > MAX_TOTAL_BYTES {
+            return Err(io::Error::other(
+                "it may write more than 250,000 files or 2 GiB of them; work in a smaller directory",
+            ));
         }
         Ok(found)
     }
 }
 
+impl Stat {
+    fn of(it: &Metadata) -> Self {
+        let (changed, modified) = ((it.ctime(), it.ctime_nsec()), (it.mtime(), it.mtime_nsec()));
+        Self {
+            kind: it.file_type(),
+            mode: it.mode() & 0o777,
+            inode: it.ino(),
+            size: it.len(),
+            changed,
+            modified,
+        }
+    }
+}
+
+/// The time goes into system calls, which the cores can share.
+fn in_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    let cores = if items.len() < 32 {
+        1
+    } else {
+        thread::available_parallelism().map_or(1, usize::from).min(8)
+    };
+    let (mut shares, work) = (items.chunks(items.len().div_ceil(cores).max(1)), &work);
+    let own = shares.next().unwrap_or_default();
+    thread::scope(|scope| {
+        let others = Vec::from_iter(
+            shares.map(|share| scope.spawn(move || Vec::from_iter(share.iter().map(work)))),
+        );
+        let others = others
+            .into_iter()
+            .flat_map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        own.iter().map(work).chain(others).collect()
+    })
+}
+
 impl Node {
-    fn read(path: &Path, metadata: &Metadata, objects: &Objects) -> io::Result<Self> {
-        let mode = metadata.mode() & 0o777;
-        let unkept = Self::Unkept {
-            size: metadata.len(),
-            modified: (metadata.mtime(), metadata.mtime_nsec()),
-        };
-        Ok(match metadata.file_type() {
-            kind if kind.is_dir() => Self::Directory { mode },
-            kind if kind.is_symlink() => {
-                fs::read_link(path).map_or(unkept, |target| Self::Link(target.into()))
-            }
-            kind if kind.is_file() && metadata.len() <= MAX_FILE_BYTES => {
-                match content(path, metadata.len()) {
-                    Ok(bytes) => Self::File { content: objects.put(&bytes)?, mode },
-                    Err(_) => unkept,
-                }
-            }
-            _ => unkept,
+    fn read(path: &Path, stat: &Stat, objects: &Objects) -> io::Result<Self> {
+        let Stat { kind, mode, size, modified, .. } = *stat;
+        let unkept = Self::Unkept { size, modified };
+        Ok(match (kind.is_file() && size <= MAX_FILE_BYTES).then(|| content(path, size)) {
+            Some(Ok(bytes)) => Self::File { content: objects.put(&bytes)?, mode },
+            _ if kind.is_dir() => Self::Directory { mode },
+            _ => fs::read_link(path).map_or(unkept, |target| Self::Link(target.into())),
         })
     }
 }

@@ -28,8 +28,8 @@ pub(super) fn add_addresses(networks: &[(Ipv4Addr, u8)]) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn answer(dock: &Channel) -> io::Result<()> {
-    let socket = match dock.receive()?.0 {
+pub(super) fn make(socket: &Socket) -> io::Result<OwnedFd> {
+    match *socket {
         Socket::Listen(address) => TcpListener::bind(address).map(OwnedFd::from),
         Socket::Datagrams(address) => UdpSocket::bind(address).map(OwnedFd::from),
         Socket::Connect(port) => {
@@ -41,8 +41,11 @@ pub(super) fn answer(dock: &Channel) -> io::Result<()> {
                 .or_else(|_| connect(Ipv6Addr::LOCALHOST.into()))
                 .map(OwnedFd::from)
         }
-    };
-    match socket {
+    }
+}
+
+pub(super) fn answer(dock: &Channel) -> io::Result<()> {
+    match make(&dock.receive()?.0) {
         Ok(socket) => dock.send(&Reply::Ok(()), &[socket.as_fd()]),
         Err(error) => dock.send(&Reply::<()>::Err(error.to_string()), &[]),
     }

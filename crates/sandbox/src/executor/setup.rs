@@ -32,10 +32,13 @@ pub(super) fn run(
         Ok(handed) => handed,
         Err(failure) => return channel.send(&Reply::<()>::Err(failure), &[]).map(|()| None),
     };
+    let sockets: Vec<_> = setup.sockets.iter().map(network::make).collect::<io::Result<_>>()?;
     let network = listener.as_ref().map_or(their_dock.as_fd(), AsFd::as_fd);
     channel.send(
         &Reply::Ok(()),
-        &Vec::from_iter([network].into_iter().chain(terminal.as_ref().map(AsFd::as_fd))),
+        &Vec::from_iter(
+            [network].into_iter().chain(sockets.iter().chain(&terminal).map(AsFd::as_fd)),
+        ),
     )?;
     Ok(Some((listener.is_none().then_some(Channel(dock)), program)))
 }
