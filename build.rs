@@ -31,6 +31,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     {
         fs::write(Path::new(&directory).join(format!("lib{name}.so")), script)?;
     }
+    // `sentinel` can still do without the shared unwinder.
+    let own = Path::new(&directory).join("unwinder");
+    fs::create_dir_all(&own)?;
+    fs::write(own.join("libgcc_s.so"), format!("GROUP(\"{unwind}\" \"{libgcc}\")"))?;
+    println!("cargo::rustc-link-arg-bin=sentinel=-L{}", own.display());
     for binary in STATIC_BINARIES {
         println!("cargo::rustc-link-arg-bin={binary}=-L{directory}");
         println!("cargo::rustc-link-arg-bin={binary}=-static-pie");

@@ -93,7 +93,7 @@ impl Recording {
         let (file, latest) = (store.join("runs").join(run), latest(&store, &area));
         let journal = Journal { area, changes: load::<Journal>(&file).unwrap_or_default().changes };
         let begin = || {
-            let start = advance(&store, &journal.area, &load(&latest).unwrap_or_default())?;
+            let start = present(&store, &journal.area)?;
             // A run that is resumed after a crash still has the snapshot from before it.
             match load(&file.with_extension("start")) {
                 Ok(earlier) => Ok(earlier),
@@ -111,7 +111,7 @@ impl Recording {
         let Self { store, run, mut journal, start } = self;
         let file = store.join("runs").join(run);
         let end = advance(&store, &journal.area, &start).map_err(HarnessError::Undo)?;
-        if end != start {
+        if let Some(end) = end {
             journal.add(&start, &end);
             store_as(&file, &journal).map_err(HarnessError::Undo)?;
         }
@@ -154,7 +154,7 @@ impl Changes {
         let mut journal: Journal = load(&file).map_err(HarnessError::at(&file))?;
         let start = load::<Snapshot>(&file.with_extension("start")).ok();
         if let Some(start) = &start {
-            journal.add(start, &advance(&store, &journal.area, start).map_err(HarnessError::Undo)?);
+            journal.add(start, &present(&store, &journal.area).map_err(HarnessError::Undo)?);
         }
         journal.changes.retain(|path, _| {
             paths.is_empty() || paths.iter().any(|it| Path::new(path).starts_with(it))
@@ -190,8 +190,7 @@ Node::Skipped => "(not recorded)\n".to_owned(),
 
     /// What [`Self::undo`] would do now.
     pub fn preview(&self) -> Result<Vec<Step>, HarnessError> {
-        let area = &self.journal.area;
-        let now = advance(&self.store, area, &load(&latest(&self.store, area)).unwrap_or_default());
+        let now = present(&self.store, &self.journal.area);
         Ok(self.steps(&now.map_err(HarnessError::Undo)?).into_iter().map(|it| it.0).collect())
     }
 
@@ -314,14 +313,16 @@ pub fn patch(name: &str, old: &str, new: &str) -> String {
     format!("--- {name}\n+++ {name}\n{}", diff.unified_diff())
 }
 
-/// Takes a snapshot, and makes it the latest of its area.
-fn advance(store: &Path, area: &Area, earlier: &Snapshot) -> io::Result<Snapshot> {
-    let (now, file) =
-        (Snapshot::take(area, earlier, &Objects(store.join("objects")))?, latest(store, area));
-    if now != *earlier || !file.exists() {
-        store_as(&file, &now)?;
-    }
-    Ok(now)
+/// The area as it stands. That becomes its latest snapshot.
+fn present(store: &Path, area: &Area) -> io::Result<Snapshot> {
+    let earlier = load(&latest(store, area)).unwrap_or_default();
+    Ok(advance(store, area, &earlier)?.unwrap_or(earlier))
+}
+
+/// Like [`present`], with nothing if the area stands as in `earlier`.
+fn advance(store: &Path, area: &Area, earlier: &Snapshot) -> io::Result<Option<Snapshot>> {
+    let now = Snapshot::take(area, earlier, &Objects(store.join("objects")))?;
+    now.iter().try_for_each(|now| store_as(&latest(store, area), now)).map(|()| now)
 }
 
 fn latest(store: &Path, area: &Area) -> PathBuf {

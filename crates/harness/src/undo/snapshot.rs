@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 use std::time::SystemTime;
 
@@ -42,7 +42,7 @@ pub(super) enum Node {
 /// Inode, size and time of the last change, which no program can set back.
 type Stamp = (u64, u64, (i64, i64));
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Snapshot(HashMap<OsString, (Node, Option<Stamp>)>);
 
 /// What a snapshot covers.
@@ -67,27 +67,30 @@ struct Stat {
 pub(super) struct Objects(pub PathBuf);
 
 impl Snapshot {
-    pub(super) fn take(area: &Area, earlier: &Self, objects: &Objects) -> io::Result<Self> {
+    /// Nothing if it is the same as `earlier`.
+    pub(super) fn take(area: &Area, earlier: &Self, objects: &Objects) -> io::Result<Option<Self>> {
         // A file system's clock may be coarse, so a file this fresh could change again unnoticed.
         let settled =
             SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed() - 2;
+        let differs = AtomicBool::new(false);
         let entry = |(path, stat): &(PathBuf, Option<Stat>)| {
-            let Some(stat) = stat else { return Ok((Node::Skipped, None)) };
+            let known = earlier.0.get(path.as_os_str());
+            let compared = |entry| {
+                differs.fetch_or(known != Some(&entry), Ordering::Relaxed);
+                Ok(entry)
+            };
+            let Some(stat) = stat else { return compared((Node::Skipped, None)) };
             let stamp = (stat.inode, stat.size, stat.changed);
-            let node = match earlier.0.get(path.as_os_str()) {
+            let node = match known {
                 Some((node, Some(known))) if *known == stamp => node.clone(),
                 _ => Node::read(path, stat, objects)?,
             };
-            Ok((node, (stat.changed.0 < settled).then_some(stamp)))
+            compared((node, (stat.changed.0 < settled).then_some(stamp)))
         };
         let found = area.walk()?;
-        let entries: Vec<io::Result<_>> = in_parallel(&found, entry);
-        found
-            .into_iter()
-            .zip(entries)
-            .map(|((path, _), entry)| Ok((path.into(), entry?)))
-            .collect::<io::Result<_>>()
-            .map(Self)
+        let entries: Vec<_> = in_parallel(&found, entry).into_iter().collect::<io::Result<_>>()?;
+        let is_new = differs.into_inner() || found.len() != earlier.0.len();
+        Ok(is_new.then(|| Self(found.into_iter().map(|it| it.0.into()).zip(entries).collect())))
     }
 
     pub(super) fn get(&self, path: &Path) -> Option<&Node> {
@@ -102,7 +105,7 @@ impl Snapshot {
         let both =
             move |path: &'a OsString| (path, [self, later].map(|it| it.get(Path::new(path))));
         let added = later.0.keys().filter(|path| !self.0.contains_key(*path));
-        let paths = (self != later).then(|| self.0.keys().chain(added)).into_iter().flatten();
+        let paths = self.0.keys().chain(added);
         paths
             .map(both)
             .filter(|(_, [old, new])| old != new)

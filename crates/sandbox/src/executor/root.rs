@@ -38,13 +38,15 @@ const PINS: &str = "/run/sentinel/pins";
 pub(super) struct Root(OwnedFd);
 
 impl Root {
-    /// The part that is the same for every sandbox.
-    pub(super) fn begin() -> Reply<Self> {
+    /// The part that is the same for every sandbox. `can_mount` is called as soon as that is known.
+    pub(super) fn begin(can_mount: impl FnOnce()) -> Reply<Self> {
         let root = Self::new().doing("make the root")?;
+        root.add_proc().doing("mount `/proc`")?;
+        can_mount();
         root.add_system().doing("mount the system directories")?;
         root.add_etc().doing("make `/etc`")?;
         root.add_devices().doing("make `/dev`")?;
-        root.add_proc().doing("mount `/proc`")?;
+
         Ok(root)
     }
 

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::mpsc;
 use std::{env, fs, io, thread};
 
 use rustix::process::{self, Signal};
@@ -20,9 +21,10 @@ pub(super) fn run(
     channel: &Channel,
 ) -> io::Result<Option<(Option<Channel>, Program)>> {
     let umask = process::umask(rustix::fs::Mode::empty());
-    let prepared = prepare(mode, &arguments);
-    channel.send(&prepared.as_ref().map(drop), &[])?;
-    let Ok(root) = prepared else { return Ok(None) };
+    let root = match prepare(mode, &arguments, || channel.send(&Reply::Ok(()), &[])) {
+        Ok(root) => root,
+        Err(failure) => return channel.send(&Reply::<()>::Err(failure), &[]).map(|()| None),
+    };
 
     let (setup, descriptors) = channel.receive()?;
     let (mut program, (dock, their_dock)) = (Program::default(), UnixStream::pair()?);
@@ -44,7 +46,12 @@ pub(super) fn run(
 }
 
 /// Builds what every sandbox has, while the supervisor is still working out the rest.
-fn prepare(mode: Mode, arguments: &[String]) -> Reply<Option<Root>> {
+/// `confirm` is called once the steps that a machine may withhold have all worked.
+fn prepare(
+    mode: Mode,
+    arguments: &[String],
+    confirm: impl FnOnce() -> io::Result<()>,
+) -> Reply<Option<Root>> {
     let [env!("CARGO_PKG_VERSION"), uid, gid] =
         arguments.iter().map(String::as_str).collect::<Vec<_>>()[..]
     else {
@@ -52,9 +59,8 @@ fn prepare(mode: Mode, arguments: &[String]) -> Reply<Option<Root>> {
     };
     process::setsid().doing("leave the terminal's session")?;
     if mode == Mode::Reduced {
-        return process::set_child_subreaper(Some(process::getpid()))
-            .doing("adopt orphans")
-            .map(|()| None);
+        process::set_child_subreaper(Some(process::getpid())).doing("adopt orphans")?;
+        return confirm().doing("answer").map(|()| None);
     }
     process::set_parent_process_death_signal(Some(Signal::KILL)).doing("watch the supervisor")?;
     fs::write("/proc/self/setgroups", "deny").doing("fix the groups")?;
@@ -63,9 +69,13 @@ fn prepare(mode: Mode, arguments: &[String]) -> Reply<Option<Root>> {
     rustix::system::sethostname(root::HOSTNAME.as_bytes()).doing("set the host name")?;
     // All threads share the mounts. The network must be made by this one, which lives on.
     thread::scope(|scope| {
-        let root =
-            thread::Builder::new().spawn_scoped(scope, Root::begin).doing("start a thread")?;
+        let (mounted, has_mounted) = mpsc::channel();
+        let begin = move || Root::begin(|| _ = mounted.send(()));
+        let root = thread::Builder::new().spawn_scoped(scope, begin).doing("start a thread")?;
         network::create().doing("make the network")?;
+        if has_mounted.recv().is_ok() {
+            confirm().doing("answer")?;
+        }
         root.join().unwrap_or_else(|_| Err("cannot build the root".to_owned())).map(Some)
     })
 }
