@@ -9,6 +9,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use sentinel_guard::record::Event;
@@ -47,8 +48,8 @@ pub struct Running {
 pub(crate) struct Live {
     note: PathBuf,
     watch: Watch,
-    listener: UnixListener,
-    service: Option<Service>,
+    served: Arc<OnceLock<(Running, Handle, Recorder)>>,
+    _service: Service,
     _lock: File,
 }
 
@@ -60,6 +61,15 @@ impl Live {
         watch: Watch,
     ) -> Result<Self, HarnessError> {
         let note = directory(places).join(run).with_extension(NOTE);
+        let served = Arc::new(OnceLock::new());
+        let known = served.clone();
+        let answer = move |order: &[u8]| {
+            let known = known.get().ok_or_else(|| "it is still starting".to_owned());
+            serde_json::to_vec(
+                &known.and_then(|(about, leash, recorder)| obey(order, about, leash, recorder)),
+            )
+            .unwrap_or_default()
+        };
         let begin = || {
             DirBuilder::new().recursive(true).mode(0o700).create(directory(places))?;
             // It gets its name only once it is locked and whole.
@@ -67,25 +77,15 @@ impl Live {
             lock.lock()?;
             lock.write_all(&[trail.as_bytes(), b"\n", &watch.to_bytes()].concat())?;
             fs::rename(note.with_extension("new"), &note)?;
-            Ok((lock, at_socket(places, run, UnixListener::bind)?))
+            Ok((lock, Service::start(at_socket(places, run, UnixListener::bind)?, 4096, answer)?))
         };
-        let (lock, listener) = begin().map_err(HarnessError::at(&note))?;
-        Ok(Self { note, watch, listener, service: None, _lock: lock })
+        let (lock, service) = begin().map_err(HarnessError::at(&note))?;
+        Ok(Self { note, watch, served, _service: service, _lock: lock })
     }
 
-    pub(crate) fn serve(
-        &mut self,
-        about: Running,
-        leash: Handle,
-        recorder: Recorder,
-    ) -> Result<(), HarnessError> {
-        let answer = move |order: &[u8]| {
-            serde_json::to_vec(&obey(order, &about, &leash, &recorder)).unwrap_or_default()
-        };
-        let service =
-            self.listener.try_clone().and_then(|listener| Service::start(listener, 4096, answer));
-        self.service = Some(service.map_err(HarnessError::at(&self.note))?);
-        Ok(())
+    /// Orders are refused until this is called.
+    pub(crate) fn serve(&self, about: Running, leash: Handle, recorder: Recorder) {
+        let _ = self.served.set((about, leash, recorder));
     }
 
     /// Call it once no program is left. Returns what was set aside.

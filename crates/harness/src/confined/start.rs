@@ -103,7 +103,7 @@ impl Confined {
                 Live::begin(places, purpose.run, trail, watch),
             )
         })?;
-        let (recorder, mut live) = (recorder?, live?);
+        let (recorder, live) = (recorder?, live?);
         // Each relayed connection takes several descriptors. The sandbox keeps the limit it had.
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
@@ -153,7 +153,7 @@ impl Confined {
             workspace,
             ..Running::default()
         };
-        live.serve(about, leash.handle().clone(), recorder.clone())?;
+        live.serve(about, leash.handle().clone(), recorder.clone());
         let (gate, dead_ends, limit_hits) =
             (Gate::new(policy, recorder), Cell::new(0), Cell::default());
         Ok(Self {

@@ -38,16 +38,13 @@ const PINS: &str = "/run/sentinel/pins";
 pub(super) struct Root(OwnedFd);
 
 impl Root {
-    /// The part that is the same for every sandbox. `can_mount` is called as soon as that is known.
-    pub(super) fn begin(can_mount: impl FnOnce()) -> Reply<Self> {
-        let root = Self::new().doing("make the root")?;
-        root.add_proc().doing("mount `/proc`")?;
-        can_mount();
-        root.add_system().doing("mount the system directories")?;
-        root.add_etc().doing("make `/etc`")?;
-        root.add_devices().doing("make `/dev`")?;
+    pub(super) fn begin() -> Reply<Self> {
+        Self::new().doing("make the root")
+    }
 
-        Ok(root)
+    pub(super) fn add_host_files(&self) -> Reply<()> {
+        self.add_system().doing("mount the system directories")?;
+        self.add_etc().doing("make `/etc`")
     }
 
     pub(super) fn furnish(&self, setup: &Setup) -> Reply<()> {
@@ -102,7 +99,7 @@ impl Root {
         Ok(())
     }
 
-    fn add_devices(&self) -> io::Result<()> {
+    pub(super) fn add_devices(&self) -> io::Result<()> {
         let dev = Path::new("/dev");
         for device in system::DEVICES.iter().map(|name| dev.join(name)) {
             self.bind(&find_on_host(&device)?, &device, DEVICE)?;
@@ -121,7 +118,7 @@ impl Root {
         attach(&terminals, &self.directory(&dev.join("pts"))?)
     }
 
-    fn add_proc(&self) -> io::Result<()> {
+    pub(super) fn add_proc(&self) -> io::Result<()> {
         let proc = new_filesystem("proc", &[], WRITABLE | MOUNT_ATTR_NOEXEC)?;
         attach(&proc, &self.directory(Path::new("/proc"))?)
     }

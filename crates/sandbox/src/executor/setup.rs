@@ -2,7 +2,6 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc;
 use std::{env, fs, io, thread};
 
 use rustix::process::{self, Signal};
@@ -68,16 +67,18 @@ fn prepare(
     fs::write("/proc/self/gid_map", format!("{gid} {gid} 1")).doing("map the group")?;
     rustix::system::sethostname(root::HOSTNAME.as_bytes()).doing("set the host name")?;
     // All threads share the mounts. The network must be made by this one, which lives on.
+    let root = Root::begin()?;
     thread::scope(|scope| {
-        let (mounted, has_mounted) = mpsc::channel();
-        let begin = move || Root::begin(|| _ = mounted.send(()));
-        let root = thread::Builder::new().spawn_scoped(scope, begin).doing("start a thread")?;
+        let system = thread::Builder::new()
+            .spawn_scoped(scope, || root.add_host_files())
+            .doing("start a thread")?;
+        root.add_proc().doing("mount `/proc`")?;
         network::create().doing("make the network")?;
-        if has_mounted.recv().is_ok() {
-            confirm().doing("answer")?;
-        }
-        root.join().unwrap_or_else(|_| Err("cannot build the root".to_owned())).map(Some)
-    })
+        confirm().doing("answer")?;
+        root.add_devices().doing("make `/dev`")?;
+        system.join().unwrap_or_else(|_| Err("cannot build the root".to_owned()))
+    })?;
+    Ok(Some(root))
 }
 
 /// Returns the filter's listener and the terminal's master side, where there are such.
