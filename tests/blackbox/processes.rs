@@ -13,12 +13,24 @@ use crate::properties::holds;
 use crate::{as_each_user, assert_has, machine, results};
 
 /// Starts a script and waits for its first line.
-fn start(machine: &Machine, script: &str) -> (Child, BufReader<ChildStdout>) {
-    let mut child =
-        machine.sentinel(&["exec", "sh", "-c", script]).stdout(Stdio::piped()).spawn().unwrap();
+fn start(machine: &Machine, flags: &[&str], script: &str) -> (Child, BufReader<ChildStdout>) {
+    let mut child = machine
+        .sentinel(&["exec"])
+        .args(flags)
+        .args(["sh", "-c", script])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut output = BufReader::new(child.stdout.take().unwrap());
     output.read_line(&mut String::new()).unwrap();
     (child, output)
+}
+
+/// Kills the supervisor once `script` has run.
+pub fn crash_after(machine: &Machine, flags: &[&str], script: &str) {
+    let (mut child, _output) = start(machine, flags, &format!("{script}; echo ready; sleep 600"));
+    child.kill().unwrap();
+    child.wait().unwrap();
 }
 
 #[test]
@@ -71,11 +83,11 @@ fn signals_reach_the_program_and_its_death_by_one_is_ours() {
         [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::HUP, "HUP"), (Signal::USR1, "USR1")]
     {
         let (mut child, _output) =
-            start(&machine, &format!("trap 'exit 7' {name}; echo ready; sleep 600 & wait"));
+            start(&machine, &[], &format!("trap 'exit 7' {name}; echo ready; sleep 600 & wait"));
         kill_process(Pid::from_child(&child), signal).unwrap();
         assert_eq!(child.wait().unwrap().code(), Some(7), "{name}");
 
-        let (mut child, _output) = start(&machine, "echo ready; exec sleep 600");
+        let (mut child, _output) = start(&machine, &[], "echo ready; exec sleep 600");
         kill_process(Pid::from_child(&child), signal).unwrap();
         assert_eq!(child.wait().unwrap().signal(), Some(signal.as_raw()));
     }
@@ -91,7 +103,7 @@ fn nothing_outlives_the_program_or_a_killed_supervisor() {
             ("setsid sleep 600 & echo ready", false),
             ("setsid sleep 600 & sleep 0.2; echo ready; sleep 600", true),
         ] {
-            let (mut child, mut output) = start(machine, script);
+            let (mut child, mut output) = start(machine, &[], script);
             if kill {
                 child.kill().unwrap();
             }

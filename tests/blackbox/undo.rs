@@ -1,11 +1,9 @@
 //! `sentinel diff` and `sentinel undo`.
 
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
-
 use sentinel_testkit::{Machine, Run, Turn};
 use serde_json::json;
 
+use crate::processes::crash_after;
 use crate::properties::everywhere;
 use crate::{assert_has, machine, results};
 
@@ -108,14 +106,7 @@ fn an_agents_run_is_recorded_and_later_edits_are_kept() {
 fn after_a_crash_only_named_paths_are_restored() {
     let machine = machine();
     machine.write("a", "old");
-    let mut child = machine
-        .sentinel(&["exec", "--undo", "sh", "-c", "echo new >a; echo ready; sleep 600"])
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
-    BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-    child.kill().unwrap();
-    child.wait().unwrap();
+    crash_after(&machine, &["--undo"], "echo new >a");
     let run = machine.entries("decision")[0]["run"].as_str().unwrap().to_owned();
     machine.sentinel(&["undo", &run]).run().exits(1).says("name the paths");
     machine.sentinel(&["undo", &run, "a"]).run().succeeds();

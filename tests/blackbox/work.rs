@@ -1,6 +1,6 @@
 //! A developer's ordinary day, with the real programs and with registries on loopback.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -9,6 +9,7 @@ use sentinel_testkit::network::isolated;
 use sentinel_testkit::{Machine, Run, Server, Turn, respond};
 use serde_json::json;
 
+use crate::processes::crash_after;
 use crate::properties::{everywhere, holds};
 use crate::{assert_has, machine, results};
 
@@ -279,14 +280,7 @@ fn what_would_run_later_is_set_aside_at_the_end() {
 #[test]
 fn what_a_killed_run_planted_is_set_aside_before_the_next_reads_policy() {
     everywhere(|machine| {
-        let mut child = machine
-            .sentinel(&["exec", "sh", "-c", "echo '[' >.sentinel.yaml; echo ready; sleep 600"])
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-        child.kill().unwrap();
-        child.wait().unwrap();
+        crash_after(machine, &[], "echo '[' >.sentinel.yaml");
         machine.confined(&[], "true").succeeds().says("did not end cleanly");
         assert_eq!(machine.read(".sentinel.yaml"), None);
     });

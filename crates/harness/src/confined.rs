@@ -16,7 +16,6 @@ use sentinel_sandbox::{Dock, Sandbox, Streams};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::furnish::make_private;
 use crate::egress::EgressLog;
 use crate::exec::Preset;
 use crate::hints::{self, Hint};

@@ -35,14 +35,12 @@ struct TrailWitness {
     notices: SyncSender<Finding>,
 }
 
-/// `known_secrets` are further exact values to mask.
 pub fn for_client(
     settings: &Settings,
     provider: Provider,
     listener: TcpListener,
     recorder: &Recorder,
     run: &str,
-    known_secrets: &[String],
 ) -> Result<ClientGateway, HarnessError> {
     let model = models::for_client(settings, provider)?;
     let placeholder = model.key.is_some().then(Key::issue).transpose()?;
@@ -51,7 +49,7 @@ pub fn for_client(
     // A subscription has limits of its own, and no bill that could run away.
     let account =
         Account { has_default_limit: placeholder.is_some(), ..Account::of(run, recorder.agent()) };
-    let (gateway, notices) = open(settings, account, recorder, known_secrets);
+    let (gateway, notices) = open(settings, account, recorder);
     let listener = Listener::start(listener, gateway, vec![model], admission)?;
     Ok(ClientGateway { placeholder, notices, _listener: listener })
 }
@@ -75,17 +73,16 @@ pub fn for_person(
     settings.gaps()?;
     let identity = Identity { masker: models::masker(&settings.config), ..Identity::of(agent) };
     let recorder = Recorder::open(&settings.places, TRAIL, identity)?;
-    Ok(open(settings, Account::of("", agent), &recorder, &[]))
+    Ok(open(settings, Account::of("", agent), &recorder))
 }
 
 pub(crate) fn open(
     settings: &Settings,
     account: Account,
     recorder: &Recorder,
-    known_secrets: &[String],
 ) -> (Gateway, Receiver<Finding>) {
     let mut masker = recorder.masker().clone();
-    models::stored_keys(settings).iter().chain(known_secrets).for_each(|it| masker.learn(it));
+    models::stored_keys(settings).iter().for_each(|it| masker.learn(it));
     let (notices, receiver) = mpsc::sync_channel(MAX_NOTICES);
     let witness = TrailWitness { recorder: recorder.clone(), notices };
     (Gateway::new(masker, Accounts::new(settings, account), witness), receiver)

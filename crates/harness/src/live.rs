@@ -2,11 +2,10 @@
 //!
 //! Each has a socket and a locked note in `<state>/live`. A note that is not locked is a crash.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -71,7 +70,7 @@ impl Live {
             .unwrap_or_default()
         };
         let begin = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(directory(places))?;
+            sentinel_trail::make_private(&directory(places))?;
             // It gets its name only once it is locked and whole.
             let mut lock = File::create(note.with_extension("new"))?;
             lock.lock()?;

@@ -30,8 +30,7 @@ pub enum Outcome {
 pub fn layers(settings: &Settings) -> Result<Vec<Layer>, HarnessError> {
     let (launch, run) = (Launch::begin()?, new_id()?);
     let workspace = std::env::temp_dir().join(format!("sentinel-doctor-{run}"));
-    fs::create_dir(&workspace)
-        .map_err(|cause| HarnessError::File { path: workspace.clone(), cause })?;
+    fs::create_dir(&workspace).map_err(HarnessError::at(&workspace))?;
     let scope = Scope { workspace, ..Scope::default() };
     let purpose = Purpose { agent: "doctor", run: &run, trail: Some(TRAIL), ..Purpose::default() };
     let layers = Confined::start(launch, settings, &scope, &purpose).and_then(|it| {

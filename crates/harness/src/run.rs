@@ -149,7 +149,7 @@ impl Run {
         let confined = Confined::start(launch, settings, &task.scope, &purpose)?;
         let extensions = self.state.budget_extensions + u32::from(given.extends_budget);
         let account = Account { extensions, ..Account::of(&self.id, &task.agent) };
-        let (gateway, notices) = gateway::open(settings, account, confined.gate.recorder(), &[]);
+        let (gateway, notices) = gateway::open(settings, account, confined.gate.recorder());
         let muzzle = Muzzle::new(gateway, model, fallbacks)?;
 
         let mut attestation = confined.attestation.clone();

@@ -2,8 +2,8 @@
 
 mod usage;
 
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -87,7 +87,7 @@ impl Store {
         let path = state.join("sentinel.db");
         // Conversations are private even in a state directory that others may list. Closing any
         // descriptor of an open database would drop its locks, so this never opens an existing one.
-        make_directory(state)?;
+        make_private(state)?;
         let _ = File::options().write(true).create_new(true).mode(0o600).open(&path);
         let connection = Connection::open(&path)?;
         connection.busy_timeout(BUSY_TIME)?;
@@ -109,7 +109,7 @@ impl Store {
         // SQLite does not wait for a change of journal mode, so first users take turns.
         let turn =
             File::open(&self.state).and_then(|directory| directory.lock().map(|()| directory));
-        let _turn = turn.map_err(|cause| HarnessError::File { path: self.state.clone(), cause })?;
+        let _turn = turn.map_err(HarnessError::at(&self.state))?;
         let version = self.version()?;
         let steps =
             MIGRATIONS.get(version as usize..).ok_or(HarnessError::NewerDatabase(version))?;
@@ -233,7 +233,7 @@ impl Store {
     pub(crate) fn lock(&self, run: &str) -> Result<RunLock, HarnessError> {
         // The sandbox can read the run's directory, and so could hold a lock on it.
         let path = self.directory(run).with_extension("lock");
-        make_directory(&self.directory(run))?;
+        make_private(&self.directory(run))?;
         let failed = |cause: io::Error| HarnessError::File { path: path.clone(), cause };
         let file =
             File::options().append(true).create(true).mode(0o600).open(&path).map_err(failed)?;
@@ -269,7 +269,6 @@ fn event(row: &Row<'_>, column: usize) -> Result<Event, HarnessError> {
     Ok(serde_json::from_str(&row.get::<_, String>(column)?)?)
 }
 
-fn make_directory(path: &Path) -> Result<(), HarnessError> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
-    made.map_err(|cause| HarnessError::File { path: path.to_owned(), cause })
+pub(crate) fn make_private(path: &Path) -> Result<(), HarnessError> {
+    sentinel_trail::make_private(path).map_err(HarnessError::at(path))
 }

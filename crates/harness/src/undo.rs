@@ -21,9 +21,9 @@ use serde::{Deserialize, Serialize};
 
 use self::snapshot::{Area, Node, Objects, Snapshot};
 use crate::HarnessError;
-use crate::confined::{make_private, new_id};
-
+use crate::confined::new_id;
 use crate::run::TRAIL;
+use crate::store::make_private;
 
 const DIFF_TIME: Duration = Duration::from_secs(1);
 const VERSION: u8 = 1;
@@ -169,22 +169,33 @@ impl Changes {
     pub fn each(&self) -> impl Iterator<Item = (&Path, Kind, [String; 2])> {
         let objects = Objects(self.store.join("objects"));
         self.journal.changes.iter().map(move |(path, nodes)| {
-            let differs = |pick: fn(&Node) -> Option<u32>| matches!(nodes.each_ref().map(|it| it.as_ref().and_then(pick)), [Some(old), Some(new)] if old != new);
-            let shows_mode = differs(Node::mode);
+            let modes = nodes.each_ref().map(|node| node.as_ref().and_then(Node::mode));
+            let shows_mode = matches!(modes, [Some(old), Some(new)] if old != new);
             let text = |node: &Node| {
-                let mode = node.mode().filter(|_| shows_mode).map(|mode| format!("(mode {mode:o})\n")).unwrap_or_default();
+                let mode = node
+                    .mode()
+                    .filter(|_| shows_mode)
+                    .map(|mode| format!("(mode {mode:o})\n"))
+                    .unwrap_or_default();
                 mode + &match node {
-                    Node::File { content, .. } => match objects.get(content).map(String::from_utf8) {
+                    Node::File { content, .. } => match objects.get(content).map(String::from_utf8)
+                    {
                         Ok(Ok(text)) if !text.contains('\0') => text,
                         _ => format!("(binary content {})\n", content.short()),
                     },
                     Node::Link(target) => format!("(a link to {})\n", target.display()),
                     Node::Directory { .. } => "(a directory)\n".to_owned(),
-Node::Skipped => "(not recorded)\n".to_owned(),
-                    Node::Unkept { size, .. } => format!("({size} bytes, of which no copy was kept)\n"),
+                    Node::Skipped => "(not recorded)\n".to_owned(),
+                    Node::Unkept { size, .. } => {
+                        format!("({size} bytes, of which no copy was kept)\n")
+                    }
                 }
             };
-            (Path::new(path), Kind::of(nodes), nodes.each_ref().map(|node| node.as_ref().map(text).unwrap_or_default()))
+            (
+                Path::new(path),
+                Kind::of(nodes),
+                nodes.each_ref().map(|node| node.as_ref().map(text).unwrap_or_default()),
+            )
         })
     }
 

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, poll};
-use sentinel_policy::{Endpoint, Host, HostRule};
+use sentinel_policy::{Endpoint, Host, HostRule, WEB_PORTS};
 
 use crate::dns::{self, Answer};
 use crate::leash::{MAX_CONNECTIONS, Sender, Shared};
@@ -16,7 +16,6 @@ use crate::{Connector, Network, Refusal, relay, session, workers};
 /// Allowed names get made-up addresses from this network, which is reserved for benchmarks.
 pub(crate) const MADE_UP: (Ipv4Addr, u8) = (Ipv4Addr::new(198, 18, 0, 1), 16);
 const MAX_NAMES: usize = 1024;
-const WEB_PORTS: [u16; 2] = [80, 443];
 
 /// What a listener stands for.
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 /// What a rule without a port allows.
-const WEB_PORTS: [u16; 2] = [80, 443];
+pub const WEB_PORTS: [u16; 2] = [80, 443];
 
 /// A lowercase ASCII name without a final dot, or an address in its plain form.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -26,7 +26,8 @@ pub(crate) fn lock_directory(directory: &Path) -> io::Result<File> {
     lock.lock().map(|()| lock)
 }
 
-fn make_private(directory: &Path) -> io::Result<()> {
+/// Makes a directory, with any above it, for this account alone.
+pub fn make_private(directory: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory)
 }
 

@@ -19,7 +19,7 @@ mod writer;
 
 pub use checker::Verification;
 pub use checkpoint::Checkpoint;
-pub use disk::publish;
+pub use disk::{make_private, publish};
 pub use error::{Flaw, TrailError};
 pub use key::{Keyring, PublicKey};
 pub use keystore::Keystore;

@@ -1,7 +1,6 @@
 //! What a sandbox is given so that ordinary work goes on: caches, a git identity, credentials.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
@@ -12,6 +11,7 @@ use sentinel_policy::mask::Masker;
 use sentinel_sandbox::{Environment, Plan, git};
 
 use crate::remembered::Secret;
+use crate::store::make_private;
 use crate::{HarnessError, confined::new_id};
 
 /// Each variable, and its place within the project's cache.
@@ -155,12 +155,4 @@ pub(super) fn learn_values(file: &Path, masker: &mut Masker) {
             masker.learn(value);
         }
     }
-}
-
-pub(crate) fn make_private(directory: &Path) -> Result<(), HarnessError> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(directory)
-        .map_err(HarnessError::at(directory))
 }

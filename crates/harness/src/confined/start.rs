@@ -54,8 +54,11 @@ impl Confined {
         let (mode, obstacle) = launch.mode()?;
         if let Some(obstacle) = obstacle {
             gaps.push(settings.reduced_mode(obstacle)?);
-            grants.expose.extend(remember_exposed(places, &project, &flags, remembered.expose)?);
-            plan = Plan::new(&project.workspace, &grants, &mut policy)?;
+            let exposed = remember_exposed(places, &project, &flags, remembered.expose)?;
+            if !exposed.is_empty() {
+                grants.expose.extend(exposed);
+                plan = Plan::new(&project.workspace, &grants, &mut policy)?;
+            }
         }
         let published =
             scope.publish.iter().filter(|_| mode == Mode::Full).map(|port| publish(*port));
@@ -122,7 +125,7 @@ impl Confined {
             "exposed": Vec::from_iter(grants.expose.iter().map(|it| it.display().to_string())),
             "egress": {"default": "deny", "hosts": grants.hosts, "secrets": bound, "published": scope.publish},
             "muzzle_inspected": purpose.preset.is_some_and(|it| it.is_inspected(settings)),
-        "gaps": gaps,
+            "gaps": gaps,
         });
         recorder.defer(Event::Attestation {
             workspace: workspace.clone(),

@@ -12,9 +12,10 @@ use sentinel_policy::{Access, Node, Policy};
 use sentinel_sandbox::Plan;
 use serde_json::json;
 
-use crate::confined::{Confined, Scope, make_private};
+use crate::confined::{Confined, Scope};
 use crate::gateway::{self, ClientGateway};
 use crate::service::Service;
+use crate::store::make_private;
 use crate::{HarnessError, Settings, models};
 
 const MUZZLE: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 13129);
@@ -155,7 +156,7 @@ impl Preset {
         let listen = |address| confined.dock.tcp(address).map_err(HarnessError::Leash);
         let (recorder, policy) = (confined.gate.recorder(), confined.gate.policy());
         let gateway =
-            gateway::for_client(settings, self.provider(), listen(MUZZLE)?, recorder, run, &[])?;
+            gateway::for_client(settings, self.provider(), listen(MUZZLE)?, recorder, run)?;
         let (agent, masker) = (self.client.name().to_owned(), recorder.masker().clone());
         let identity = Identity {
             agent,

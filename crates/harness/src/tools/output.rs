@@ -17,8 +17,7 @@ impl Toolbox<'_> {
         }
         let name = format!("{}.txt", self.number);
         let path = self.outputs.join(&name);
-        fs::write(&path, output)
-            .map_err(|cause| HarnessError::File { path: path.clone(), cause })?;
+        fs::write(&path, output).map_err(HarnessError::at(&path))?;
         let (start, rest) = output.split_at(MAX_SHOWN_BYTES / 3);
         let (dropped, end) = rest.split_at(rest.len() - MAX_SHOWN_BYTES / 3);
         let [start, end] = [start, end].map(String::from_utf8_lossy);
