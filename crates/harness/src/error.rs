@@ -7,6 +7,8 @@ use sentinel_policy::Finding;
 use sentinel_sandbox::SandboxError;
 use sentinel_trail::TrailError;
 
+use crate::BadName;
+
 #[derive(Debug, thiserror::Error)]
 pub enum HarnessError {
     #[error(transparent)]
@@ -19,6 +21,10 @@ pub enum HarnessError {
     Muzzle(#[from] MuzzleError),
     #[error("{}: {problem}\n help: {help}", file.display())]
     Config { file: PathBuf, problem: String, help: String },
+    #[error("{problem}\n help: {help}")]
+    Invalid { problem: String, help: String },
+    #[error(transparent)]
+    BadName(#[from] BadName),
     #[error("{0}")]
     Refused(Finding),
     #[error(
@@ -45,8 +51,10 @@ pub enum HarnessError {
         "`sentinel.db` has format version {0}, which is newer than this program\n help: update Sentinel"
     )]
     NewerDatabase(u32),
-    #[error("there is no {what} `{}`\n help: `sentinel {what}s` lists them", id.escape_debug())]
+    #[error("there is no {what} `{}`\n help: `sentinel {}` lists them", id.escape_debug(), lister(what))]
     NotFound { what: &'static str, id: String },
+    #[error("the {what} `{name}` exists already\n help: choose another name, or change that one")]
+    Exists { what: &'static str, name: String },
     #[error("`{0}` is the start of more than one run's id\n help: give more of the id")]
     Ambiguous(String),
     #[error(
@@ -78,8 +86,23 @@ pub enum HarnessError {
 }
 
 impl HarnessError {
+    pub fn invalid(problem: impl Into<String>, help: impl Into<String>) -> Self {
+        Self::Invalid { problem: problem.into(), help: help.into() }
+    }
+
     pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
         |cause| Self::File { path: path.to_owned(), cause }
+    }
+}
+
+/// The command that lists things of this kind.
+fn lister(what: &str) -> String {
+    match what {
+        "run" | "approval" | "chat" | "grant" => format!("{what}s"),
+        "job" => "cron list".to_owned(),
+        "MCP server" => "mcp list".to_owned(),
+        "bank" | "note" => "memory list".to_owned(),
+        _ => format!("{what} list"),
     }
 }
 
