@@ -48,7 +48,7 @@ fn try_layers(confined: &Confined, settings: &Settings) -> Result<Vec<Layer>, Ha
         let script = format!("{script} && echo yes");
         let arguments = ["/bin/sh", "-c", &script, "sh"].map(Into::into).into_iter();
         let arguments = arguments.chain([settings.places.state.clone().into()]).collect();
-        confined.sandbox.capture(arguments, LIMITS).map(|it| it.output.ends_with(b"yes\n"))
+        confined.sandbox.capture(arguments, &[], LIMITS).map(|it| it.output.ends_with(b"yes\n"))
     };
     let layer = |name, detail: &str, holds| Layer {
         name,

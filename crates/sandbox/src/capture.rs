@@ -3,15 +3,15 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::retry_on_intr;
-use rustix::process::Signal;
 
-use crate::protocol::{Change, Request};
 use crate::{Sandbox, SandboxError};
 
 #[derive(Clone, Copy)]
@@ -39,25 +39,23 @@ impl Sandbox {
     pub fn capture(
         &self,
         arguments: Vec<OsString>,
+        input: &[u8],
         limits: Limits,
     ) -> Result<Captured, SandboxError> {
         let (reader, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&reader, true)?;
-        let nothing = io::pipe()?.0;
-        let streams = [nothing.as_fd(), writer.as_fd(), writer.as_fd()];
-        self.channel.send(&Request::Spawn { arguments, foreground: false }, &streams)?;
+        let input = source(input)?;
+        let job = self.start(arguments, [input.as_fd(), writer.as_fd(), writer.as_fd()])?;
 
         // Our end of `writer` stays open, so the pipe never reports an end and needs no state.
-        let reader = File::from(std::os::fd::OwnedFd::from(reader));
+        let reader = File::from(OwnedFd::from(reader));
         let deadline = Instant::now() + limits.time;
         let mut output = Vec::new();
         let limit = loop {
             let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).ok();
-            let mut waits =
-                [PollFd::new(&self.channel, PollFlags::IN), PollFd::new(&reader, PollFlags::IN)];
+            let mut waits = [PollFd::new(&job, PollFlags::IN), PollFd::new(&reader, PollFlags::IN)];
             retry_on_intr(|| poll(&mut waits, left.as_ref()))?;
-            let changed = !waits[0].revents().is_empty();
-            let ending = if changed { self.next_ending()? } else { None };
+            let ending = (!waits[0].revents().is_empty()).then(|| job.ending()).transpose()?;
             let room = limits.output_bytes.saturating_sub(output.len());
             match (&reader).take(room as u64).read_to_end(&mut output) {
                 Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error.into()),
@@ -74,26 +72,18 @@ impl Sandbox {
                 None => {}
             }
         };
-        self.signal(Signal::KILL, true)?;
-        while self.next_ending()?.is_none() {}
+        job.kill()?;
         Ok(Captured { output, ending: limit })
     }
+}
 
-    fn next_ending(&self) -> Result<Option<Ending>, SandboxError> {
-        match self.channel.receive()?.0 {
-            Change::Exited(code) => Ok(Some(Ending::Exited(code))),
-            Change::Killed(signal) => Ok(Some(Ending::Killed(signal))),
-            Change::Stopped(_) => Ok(None),
-            Change::Failed(errno) => {
-                let cause = io::Error::from_raw_os_error(errno);
-                Err(SandboxError::Request(format!("the command did not start: {cause}")))
-            }
-        }
+/// A stream that gives `input` and then ends, with no writer to wait for.
+fn source(input: &[u8]) -> io::Result<OwnedFd> {
+    if input.is_empty() {
+        return Ok(io::pipe()?.0.into());
     }
-
-    pub(crate) fn signal(&self, signal: Signal, whole_group: bool) -> io::Result<()> {
-        self.channel.send(&Request::Signal { number: signal.as_raw(), whole_group }, &[])
-    }
+    let file = File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
+    file.write_all_at(input, 0).map(|()| file.into())
 }
 
 /// A server left in the background would die of its next message if nobody read it.

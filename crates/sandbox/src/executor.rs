@@ -68,7 +68,7 @@ fn answer_all(
     loop {
         let sources = [channel.as_fd(), child_changed.as_fd()]
             .into_iter()
-            .chain(dock.as_ref().map(AsFd::as_fd));
+            .chain(program.wanted().chain(&dock).map(AsFd::as_fd));
         let mut waits: Vec<_> =
             sources.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
         retry_on_intr(|| poll(&mut waits, None))?;
@@ -80,6 +80,7 @@ fn answer_all(
                     channel.send(&change, &[])?;
                 }
             }
+            Some(place) if place - 2 < program.wanted().count() => program.give_up(place - 2),
             _ => dock = dock.filter(|dock| network::answer(dock).is_ok()),
         }
     }
@@ -96,6 +97,10 @@ fn answer(channel: &Channel, program: &mut Program, fetcher: Fetcher) -> io::Res
                 Ok(()) => Ok(()),
                 Err(failure) => channel.send(&failure, &[]),
             }
+        }
+        Request::Start(arguments) => {
+            program.start(&arguments, descriptors);
+            Ok(())
         }
         Request::Signal { number, whole_group } => {
             program.signal(number, whole_group);

@@ -123,8 +123,12 @@ impl Sandbox {
         let mut terminal = None;
         let mut inner = None;
         if let (Some(keyboard), Some(screen)) = (real(streams.0), real([output, error, input])) {
-            let master =
-                self.terminal.take().ok_or_else(|| io::Error::other("it has no terminal"))?;
+            let master = self
+                .terminal
+                .lock()
+                .ok()
+                .and_then(|mut it| it.take())
+                .ok_or_else(|| io::Error::other("it has no terminal"))?;
             let opened =
                 terminal.insert(Terminal::new(master, keyboard, screen, input.1 && output.1)?);
             inner = Some(opened.inner_end()?);
@@ -144,6 +148,10 @@ impl Sandbox {
             stdio::dup2_stdout(&nothing)?;
         }
         Ok(terminal)
+    }
+
+    fn signal(&self, signal: Signal, whole_group: bool) -> io::Result<()> {
+        self.channel.send(&Request::Signal { number: signal.as_raw(), whole_group }, &[])
     }
 
     /// The program has stopped: it wants the terminal, or it is being suspended and we go with it.

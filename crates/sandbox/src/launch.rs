@@ -146,6 +146,7 @@ impl Launch {
                 plan,
                 confinement,
                 terminal,
+                turn: Default::default(),
                 mediator,
                 executor,
                 cgroup,

@@ -7,9 +7,10 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::sync::MutexGuard;
 use std::{env, io};
 
-use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 use sentinel_policy::text;
 
 use crate::sys::{self, SpawnError};
@@ -21,7 +22,7 @@ pub(crate) struct Executor {
     pid: Pid,
     socket: UnixStream,
     /// The kernel kills the executor when the thread that started it ends, so it stays on that one.
-    same_thread: PhantomData<*const ()>,
+    same_thread: PhantomData<MutexGuard<'static, ()>>,
 }
 
 pub(crate) fn executor_path() -> io::Result<PathBuf> {
@@ -50,6 +51,17 @@ impl Executor {
             }
             Err(SpawnError::Execute(cause)) => Err(SandboxError::NoExecutor { path, cause }),
         }
+    }
+
+    /// Unlike an id, the descriptors stay safe to use after the executor has gone.
+    pub(crate) fn killer(&self) -> io::Result<impl Fn() + Send + use<>> {
+        let open = || process::pidfd_open(self.pid, PidfdFlags::empty());
+        let (process, socket) =
+            ((self.mode == Mode::Full).then(open).transpose()?, self.socket.try_clone()?);
+        Ok(move || match &process {
+            Some(process) => _ = process::pidfd_send_signal(process, Signal::KILL),
+            None => _ = socket.shutdown(Shutdown::Both),
+        })
     }
 
     /// The id cannot have been reused, because only `drop` reaps it.

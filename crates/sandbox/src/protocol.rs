@@ -73,6 +73,9 @@ pub(crate) enum Request {
         arguments: Vec<OsString>,
         foreground: bool,
     },
+    /// Carries three standard streams and a socket, which gets the program's last [`Change`].
+    /// Closing the socket kills the program.
+    Start(Vec<OsString>),
     /// Not answered.
     Signal {
         number: i32,

@@ -1,10 +1,9 @@
 //! The supervisor's handle on a sandbox.
 
-use std::cell::Cell;
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,7 +22,9 @@ pub struct Sandbox {
     pub(crate) plan: Plan,
     pub(crate) confinement: Confinement,
     /// The master side of its terminal, until a program takes it.
-    pub(crate) terminal: Cell<Option<OwnedFd>>,
+    pub(crate) terminal: Mutex<Option<OwnedFd>>,
+    /// Held from a request on `channel` to its reply.
+    pub(crate) turn: Mutex<()>,
     pub(crate) mediator: Option<Arc<Mediator>>,
     // The processes end first, so that their cgroup can be removed.
     pub(crate) executor: Executor,
@@ -43,6 +44,11 @@ impl Sandbox {
     /// Starts ending every process, so that the caller can work while the kernel tears down.
     pub fn kill(&self) {
         self.executor.kill();
+    }
+
+    /// A function that does the same from any thread, which ends every wait on this sandbox.
+    pub fn killer(&self) -> Result<impl Fn() + Send + use<>, SandboxError> {
+        Ok(self.executor.killer()?)
     }
 
     /// Where an absolute path leads inside. The methods below take such paths and follow no
@@ -75,6 +81,7 @@ impl Sandbox {
 
     /// Fetches `url` over `connection`, so that the server's bytes are parsed only inside.
     pub fn fetch(&self, url: &str, connection: &TcpStream) -> Result<Page, SandboxError> {
+        let _turn = self.take_turn();
         Ok(ask(&self.channel, &Request::Fetch(url.to_owned()), &[connection.as_fd()])?.0)
     }
 
@@ -95,7 +102,12 @@ impl Sandbox {
     }
 
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, SandboxError> {
+        let _turn = self.take_turn();
         Ok(ask(&self.channel, request, &[])?.0)
+    }
+
+    pub(crate) fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

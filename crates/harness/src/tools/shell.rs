@@ -24,7 +24,7 @@ impl Toolbox<'_> {
         // Models write for bash.
         let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
         let arguments = [shell, "-c", "--", command].map(Into::into).to_vec();
-        let Captured { output, ending } = self.confined.sandbox.capture(arguments, limits)?;
+        let Captured { output, ending } = self.confined.sandbox.capture(arguments, &[], limits)?;
 
         let succeeded = ending == Ending::Exited(0);
         let mut result =

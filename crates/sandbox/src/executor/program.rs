@@ -1,4 +1,4 @@
-//! The program that the supervisor is waiting for, and the terminal that it may have.
+//! The programs that the supervisor has started, and the terminal that one of them may have.
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
@@ -9,6 +9,7 @@ use std::{fs, io};
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use rustix::pty::{self, OpenptFlags};
 
+use crate::channel::Channel;
 use crate::protocol::Change;
 use crate::sys;
 
@@ -16,6 +17,13 @@ use crate::sys;
 pub(super) struct Program {
     running: Option<Pid>,
     terminal: Option<OwnedFd>,
+    jobs: Vec<Job>,
+}
+
+struct Job {
+    pid: Pid,
+    socket: Channel,
+    is_wanted: bool,
 }
 
 impl Program {
@@ -25,34 +33,30 @@ impl Program {
         streams: Vec<OwnedFd>,
         foreground: bool,
     ) -> Result<(), Change> {
-        let (Some((program, arguments)), Ok([input, output, error])) =
-            (arguments.split_first(), <[OwnedFd; 3]>::try_from(streams))
-        else {
-            return Err(Change::Failed(libc::EINVAL));
-        };
-        let start = |command: &mut Command| {
-            command
-                .args(arguments)
-                .stdin(input.try_clone()?)
-                .stdout(output.try_clone()?)
-                .stderr(error.try_clone()?)
-                .process_group(0);
-            if foreground {
-                sys::start_in_foreground(command);
-            }
-            command.spawn()
-        };
-        // As shells do, take a file with no `#!` line for a shell script.
-        let child = match start(&mut Command::new(program)) {
-            Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
-                start(Command::new("/bin/sh").args(["-c", "exec \"$0\" \"$@\""]).arg(program))
-            }
-            child => child,
-        };
-        let child =
-            child.map_err(|it| Change::Failed(it.raw_os_error().unwrap_or(libc::EINVAL)))?;
-        self.running = Some(Pid::from_child(&child));
+        self.running = Some(launch(arguments, streams, foreground)?);
         Ok(())
+    }
+
+    /// The last descriptor is the job's socket.
+    pub(super) fn start(&mut self, arguments: &[OsString], mut descriptors: Vec<OwnedFd>) {
+        let Some(socket) = descriptors.pop().map(|it| Channel(it.into())) else { return };
+        match launch(arguments, descriptors, false) {
+            Ok(pid) => self.jobs.push(Job { pid, socket, is_wanted: true }),
+            Err(failure) => _ = socket.send(&failure, &[]),
+        }
+    }
+
+    /// The sockets of the jobs that nobody has given up yet.
+    pub(super) fn wanted(&self) -> impl Iterator<Item = &Channel> {
+        self.jobs.iter().filter(|job| job.is_wanted).map(|job| &job.socket)
+    }
+
+    /// Kills the job at this place in [`Self::wanted`].
+    pub(super) fn give_up(&mut self, place: usize) {
+        if let Some(job) = self.jobs.iter_mut().filter(|job| job.is_wanted).nth(place) {
+            job.is_wanted = false;
+            send_signal(job.pid, Signal::KILL, true);
+        }
     }
 
     /// Reaps orphans, as PID 1 must, until the program itself has changed or nothing is left.
@@ -60,6 +64,15 @@ impl Program {
         loop {
             let (pid, status) =
                 process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED).ok()??;
+            let ending = status
+                .exit_status()
+                .map(Change::Exited)
+                .or(status.terminating_signal().map(Change::Killed));
+            if let Some(ending) = &ending {
+                self.jobs
+                    .extract_if(.., |job| job.pid == pid)
+                    .for_each(|job| _ = job.socket.send(ending, &[]));
+            }
             if Some(pid) != self.running {
                 continue;
             }
@@ -67,21 +80,13 @@ impl Program {
                 return Some(Change::Stopped(signal));
             }
             self.running = None;
-            return status
-                .exit_status()
-                .map(Change::Exited)
-                .or(status.terminating_signal().map(Change::Killed));
+            return ending;
         }
     }
 
     pub(super) fn signal(&self, number: i32, whole_group: bool) {
-        let (Some(pid), Some(signal)) = (self.running, Signal::from_named_raw(number)) else {
-            return;
-        };
-        let reached_group = whole_group && process::kill_process_group(pid, signal).is_ok();
-        // The program may have moved itself to another group.
-        if !reached_group || signal == Signal::KILL {
-            let _ = process::kill_process(pid, signal);
+        if let (Some(pid), Some(signal)) = (self.running, Signal::from_named_raw(number)) {
+            send_signal(pid, signal, whole_group);
         }
     }
 
@@ -99,6 +104,43 @@ impl Program {
         if let (Some(terminal), Some(pid)) = (&self.terminal, self.running) {
             let _ = sys::set_foreground(terminal.as_fd(), pid);
         }
+    }
+}
+
+fn launch(arguments: &[OsString], streams: Vec<OwnedFd>, foreground: bool) -> Result<Pid, Change> {
+    let (Some((program, arguments)), Ok([input, output, error])) =
+        (arguments.split_first(), <[OwnedFd; 3]>::try_from(streams))
+    else {
+        return Err(Change::Failed(libc::EINVAL));
+    };
+    let start = |command: &mut Command| {
+        command
+            .args(arguments)
+            .stdin(input.try_clone()?)
+            .stdout(output.try_clone()?)
+            .stderr(error.try_clone()?)
+            .process_group(0);
+        if foreground {
+            sys::start_in_foreground(command);
+        }
+        command.spawn()
+    };
+    // As shells do, take a file with no `#!` line for a shell script.
+    let child = match start(&mut Command::new(program)) {
+        Err(error) if error.raw_os_error() == Some(libc::ENOEXEC) => {
+            start(Command::new("/bin/sh").args(["-c", "exec \"$0\" \"$@\""]).arg(program))
+        }
+        child => child,
+    };
+    let child = child.map_err(|it| Change::Failed(it.raw_os_error().unwrap_or(libc::EINVAL)))?;
+    Ok(Pid::from_child(&child))
+}
+
+fn send_signal(pid: Pid, signal: Signal, whole_group: bool) {
+    let reached_group = whole_group && process::kill_process_group(pid, signal).is_ok();
+    // The program may have moved itself to another group.
+    if !reached_group || signal == Signal::KILL {
+        let _ = process::kill_process(pid, signal);
     }
 }
 
