@@ -9,6 +9,7 @@ mod doctor;
 mod exec;
 mod guard;
 mod leash;
+mod memory;
 mod muzzle;
 mod output;
 mod policy;
@@ -75,6 +76,8 @@ enum Command {
     Diff(undo::Diff),
     /// Take back what a run changed in its workspace
     Undo(undo::Undo),
+    /// Read and change agents' notes, and sync them with an Obsidian vault
+    Memory(memory::Memory),
     /// Grant, revoke and review the hosts that sandboxes reach
     #[command(subcommand)]
     Leash(leash::LeashCommand),
@@ -123,6 +126,7 @@ fn main() -> ExitCode {
         Some(Command::Deny(command)) => command.run(),
         Some(Command::Diff(command)) => command.run(),
         Some(Command::Undo(command)) => command.run(),
+        Some(Command::Memory(command)) => command.run(),
         Some(Command::Leash(command)) => command.run(),
         Some(Command::Secret(command)) => command.run(),
         Some(Command::Audit(command)) => command.run(),

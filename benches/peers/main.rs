@@ -12,6 +12,7 @@ mod exec;
 mod hook;
 mod leash;
 mod measure;
+mod memory;
 mod muzzle;
 mod run;
 mod trail;
@@ -27,6 +28,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("exec", exec::rows),
     ("hook", hook::rows),
     ("leash", leash::rows),
+    ("memory", memory::rows),
     ("muzzle", muzzle::rows),
     ("run", run::rows),
     ("trail", trail::rows),

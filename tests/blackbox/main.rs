@@ -13,6 +13,7 @@ mod inspection;
 mod install;
 mod leash;
 mod listener;
+mod memory;
 mod network;
 mod policy;
 mod presets;

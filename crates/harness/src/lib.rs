@@ -14,6 +14,7 @@ pub mod gateway;
 mod hints;
 mod interrupt;
 pub mod live;
+pub mod memory;
 pub mod models;
 mod name;
 pub mod probe;
