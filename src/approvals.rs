@@ -1,11 +1,9 @@
-//! `sentinel approvals`, `sentinel approve` and `sentinel deny`.
+//! `sentinel approvals`, `approve`, `deny` and `grants`.
 
 use std::process::ExitCode;
 
-use clap::Args;
-use sentinel_harness::{
-    Answer, ApprovalSummary, PendingApproval, Settings, Store, answer_approval,
-};
+use clap::{Args, Subcommand};
+use sentinel_harness::{Answer, Need, PendingApproval, Reach, Request, Settings, Store};
 use sentinel_policy::text;
 
 use crate::output;
@@ -21,6 +19,12 @@ pub struct List {
 pub struct Approve {
     /// An approval's id, or its run's
     id: String,
+    /// Also allow every later call of this tool in this run
+    #[arg(long, visible_alias = "for-run")]
+    run: bool,
+    /// Also allow this agent the same command or file, in this workspace, from now on
+    #[arg(long, conflicts_with = "run")]
+    always: bool,
 }
 
 #[derive(Args)]
@@ -32,22 +36,51 @@ pub struct Deny {
     note: Option<String>,
 }
 
+#[derive(Args)]
+pub struct Grants {
+    #[command(subcommand)]
+    verb: Option<GrantsVerb>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum GrantsVerb {
+    /// List the approvals that last, which is the default
+    List,
+    /// Have such calls ask again
+    Revoke { id: String },
+}
+
 impl List {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let approvals = Store::open(&Settings::load()?.places.state)?.approvals()?;
+        let needs = Store::open(&Settings::load()?.places.state)?.needs(u32::MAX)?;
         if self.json {
-            output::json(&approvals)?;
+            output::json(&needs)?;
             return Ok(ExitCode::SUCCESS);
         }
-        if approvals.is_empty() {
+        if needs.is_empty() {
             output::note("nothing waits for approval");
         }
-        for ApprovalSummary { run_id, created, approval } in &approvals {
-            let (id, since) = (&approval.id, output::local_time(*created));
+        for need in &needs {
+            let what = match &need.request {
+                Request::Approval(pending) => {
+                    format!("{}\n{}", pending.finding.message, preview(pending))
+                }
+                Request::Question { question, .. } => format!(
+                    "a question, for `sentinel resume {} --answer TEXT`\n{}",
+                    need.run_id,
+                    margined(question)
+                ),
+                Request::Budget { message, .. } => message.clone(),
+            };
             output::line(format_args!(
-                "{id}  run {run_id}  {since}  {}\n{}",
-                approval.finding.message,
-                preview(approval)
+                "{}  run {}  {}  {}: {what}",
+                need.id(),
+                need.run_id,
+                output::local_time(need.created),
+                asker(need)
             ))?;
         }
         Ok(ExitCode::SUCCESS)
@@ -56,7 +89,12 @@ impl List {
 
 impl Approve {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        answer(&self.id, Answer::Approve, "approved")
+        let reach = match (self.run, self.always) {
+            (true, _) => Reach::Run,
+            (_, true) => Reach::Always,
+            _ => Reach::Once,
+        };
+        answer(&self.id, Answer::Approve(reach), "approved")
     }
 }
 
@@ -66,18 +104,71 @@ impl Deny {
     }
 }
 
+impl Grants {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let settings = Settings::load()?;
+        let store = Store::open(&settings.places.state)?;
+        if let Some(GrantsVerb::Revoke { id }) = &self.verb {
+            store.revoke(&settings, id)?;
+            output::line(format_args!("revoked {id}"))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let heading = ["ID", "AGENT", "FOR", "LAST USED", "ALLOWS"];
+        output::listing(
+            self.json,
+            &store.grants()?,
+            "no approval lasts; `sentinel approve --always` makes one that does",
+            heading,
+            |grant| {
+                let span = grant
+                    .run
+                    .as_ref()
+                    .map_or_else(|| grant.workspace.clone(), |run| format!("run {run}"));
+                [
+                    grant.id.clone(),
+                    grant.agent.clone(),
+                    span,
+                    grant.last_used.map_or("never".to_owned(), output::local_time),
+                    grant.rule.to_string(),
+                ]
+            },
+        )
+    }
+}
+
 fn answer(id: &str, answer: Answer, verb: &str) -> anyhow::Result<ExitCode> {
-    let (run, PendingApproval { tool, subject, .. }) =
-        answer_approval(&Settings::load()?, id, answer)?;
+    let settings = Settings::load()?;
+    let store = Store::open(&settings.places.state)?;
+    let need = answer.give(&settings, &store, id)?;
+    if let Request::Approval(PendingApproval { tool, subject, .. }) = &need.request {
+        output::line(format_args!("{verb} {tool} {}", text::one_line(subject)))?;
+    }
+    if let Some(grant) = store.grants()?.iter().find(|grant| grant.id == need.id()) {
+        output::line(format_args!(
+            "granted {}; `sentinel grants revoke {}` ends that",
+            text::one_line(&grant.rule.to_string()),
+            grant.id
+        ))?;
+    }
     output::line(format_args!(
-        "{verb} {tool} {}\n`sentinel resume {run}` carries the run on",
-        text::one_line(&subject)
+        "`sentinel resume {}` carries the run on, unless a service does",
+        need.root_id
     ))?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// The whole command or diff, behind a margin so that none of it can pass for our own words.
+/// The agent, after those that delegated to it.
+pub fn asker(need: &Need) -> String {
+    need.delegated_by.iter().map(|name| format!("{name} > ")).collect::<String>() + &need.agent
+}
+
+/// The whole command or diff.
 pub fn preview(pending: &PendingApproval) -> String {
-    let lines = pending.preview.strip_suffix('\n').unwrap_or(&pending.preview).split('\n');
+    margined(&pending.preview)
+}
+
+/// Behind a margin, so that none of it can pass for our own words.
+pub fn margined(text: &str) -> String {
+    let lines = text.strip_suffix('\n').unwrap_or(text).split('\n');
     lines.map(|line| format!("  │ {line}")).collect::<Vec<_>>().join("\n")
 }

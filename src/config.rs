@@ -80,7 +80,7 @@ impl ConfigCommand {
             Self::Set { key, value } => {
                 file.set(&key, &value)?;
                 file.save()?;
-                output::line(format_args!("set `{key}` in {}", file.path.display()))?;
+                output::line(format_args!("set `{key}` in {}", file.path().display()))?;
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -141,7 +141,7 @@ impl Add {
         // A key left from an earlier alias of this name was meant for another server.
         keys::forget(&file.settings()?, &name)?;
         file.save()?;
-        Ok(output::line(format_args!("added `{name}` to {}", file.path.display()))?)
+        Ok(output::line(format_args!("added `{name}` to {}", file.path().display()))?)
     }
 }
 

@@ -7,12 +7,12 @@ use clap::Args;
 use sentinel_harness::exec::{self, Exit, Finished, Request};
 
 use crate::output;
-use crate::scope::ScopeFlags;
+use crate::perimeter::PerimeterFlags;
 
 #[derive(Args)]
 pub struct Exec {
     #[command(flatten)]
-    scope: ScopeFlags,
+    perimeter: PerimeterFlags,
     /// For claude and codex: ask nobody, and deny what would ask
     #[arg(long)]
     unattended: bool,
@@ -28,7 +28,7 @@ impl Exec {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let warn = |warning: &str| output::note(format_args!("sentinel: {warning}"));
         let request = Request {
-            scope: self.scope.scope()?,
+            perimeter: self.perimeter.perimeter()?,
             command: &self.command,
             unattended: self.unattended,
             undo: self.undo,

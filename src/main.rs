@@ -2,9 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+mod agent;
 mod approvals;
 mod audit;
+mod chat;
 mod config;
+mod control;
+mod describe;
 mod doctor;
 mod exec;
 mod guard;
@@ -12,14 +16,15 @@ mod leash;
 mod memory;
 mod muzzle;
 mod output;
+mod perimeter;
 mod policy;
 mod report;
 mod run;
 mod runs;
-mod scope;
 mod secret;
 mod setup;
 mod status;
+mod team;
 mod terminal;
 mod trails;
 mod undo;
@@ -58,8 +63,19 @@ enum Command {
     Release(guard::Release),
     /// Run a program in the sandbox, with the current directory as its workspace
     Exec(exec::Exec),
-    /// Give an agent a task in the current directory
+    /// Give an agent or a team a task
     Run(run::Start),
+    /// Talk with an agent or a team, going on with the latest chat
+    Chat(chat::Start),
+    /// List chats, newest first
+    Chats(chat::List),
+    /// Go on with an earlier chat
+    Restore(chat::Restore),
+    /// Tell a busy run something, for its next step
+    Steer(control::Steer),
+    /// Cancel a run with all its children, or everything
+    #[command(visible_alias = "cancel")]
+    Stop(control::Stop),
     /// Carry on a run that is parked, has failed or was interrupted
     Resume(run::Resume),
     /// List runs, newest first
@@ -72,6 +88,12 @@ enum Command {
     Approve(approvals::Approve),
     /// Refuse a waiting tool call
     Deny(approvals::Deny),
+    /// List and revoke the approvals that last
+    Grants(approvals::Grants),
+    /// Manage the roster of agents
+    Agent(agent::AgentCommand),
+    /// Manage teams
+    Team(team::TeamCommand),
     /// Show what a run changed in its workspace
     Diff(undo::Diff),
     /// Take back what a run changed in its workspace
@@ -118,6 +140,14 @@ fn main() -> ExitCode {
     let result = match cli.command {
         Some(Command::Exec(command)) => command.run(),
         Some(Command::Run(command)) => command.run(),
+        Some(Command::Chat(command)) => command.run(),
+        Some(Command::Chats(command)) => command.run(),
+        Some(Command::Restore(command)) => command.run(),
+        Some(Command::Steer(command)) => command.run(),
+        Some(Command::Stop(command)) => command.run(),
+        Some(Command::Grants(command)) => command.run(),
+        Some(Command::Agent(command)) => command.run(),
+        Some(Command::Team(command)) => command.run(),
         Some(Command::Resume(command)) => command.run(),
         Some(Command::Runs(command)) => command.run(),
         Some(Command::Show(command)) => command.run(),

@@ -2,14 +2,17 @@
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{self, LocalModes, OptionalActions};
-use sentinel_harness::Interrupter;
+use sentinel_harness::{Definition, Listing, Name, Settings};
 use sentinel_policy::text;
 use serde::Serialize;
+use serde_json::Value;
 
 /// A line of the result, on standard output.
 pub fn line(line: impl Display) -> io::Result<()> {
@@ -47,6 +50,101 @@ pub fn table<const COLUMNS: usize>(
     write(&rows.iter().map(pad).collect::<String>())
 }
 
+/// `items` as JSON, or else as a table, or else the hint for when there are none.
+pub fn listing<T: Serialize, const COLUMNS: usize>(
+    as_json: bool,
+    items: &[T],
+    empty: &str,
+    heading: [&str; COLUMNS],
+    row: impl Fn(&T) -> [String; COLUMNS],
+) -> anyhow::Result<ExitCode> {
+    match items {
+        _ if as_json => json(&items)?,
+        [] => note(empty),
+        _ => table(heading, items.iter().map(row))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Like [`listing`], with a warning for each broken file.
+pub fn definitions<T: Serialize, const COLUMNS: usize>(
+    as_json: bool,
+    all: &Listing<T>,
+    empty: &str,
+    heading: [&str; COLUMNS],
+    row: impl Fn(&T) -> [String; COLUMNS],
+) -> anyhow::Result<ExitCode> {
+    let listed = listing(as_json, &all.found, empty, heading, row);
+    all.broken
+        .iter()
+        .for_each(|it| note(format_args!("warning: `{}` is broken: {}", it.name, it.error)));
+    listed
+}
+
+/// The fields of some objects, as one JSON object or else a line each, without those that are empty.
+pub fn fields<const COUNT: usize>(
+    as_json: bool,
+    objects: [Value; COUNT],
+) -> anyhow::Result<ExitCode> {
+    let all: serde_json::Map<_, _> = objects
+        .iter()
+        .filter_map(Value::as_object)
+        .flatten()
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect();
+    if as_json {
+        json(&all)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    for (name, value) in all.iter().filter_map(|(name, value)| Some((name, pruned(value)?))) {
+        let value = value.as_str().map_or_else(
+            || sentinel_harness::yaml_file::written(&value),
+            |it| it.trim_end().replace('\n', "\n  "),
+        );
+        line(format_args!("{name}: {value}"))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn pruned(value: &Value) -> Option<Value> {
+    let value = match value.as_object() {
+        Some(fields) => {
+            fields.iter().filter_map(|(name, value)| Some((name.clone(), pruned(value)?))).collect()
+        }
+        None => value.clone(),
+    };
+    let empties = [
+        Value::Null,
+        "".into(),
+        false.into(),
+        Value::Array(Vec::new()),
+        Value::Object(Default::default()),
+    ];
+    (!empties.contains(&value)).then_some(value)
+}
+
+pub fn saved<T: Definition>(
+    settings: &Settings,
+    as_json: bool,
+    name: &Name,
+    value: &T,
+) -> anyhow::Result<ExitCode> {
+    if as_json {
+        json(value)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    done(format_args!(
+        "saved the {} `{name}` in {}",
+        T::WHAT,
+        T::file(&settings.places, name).display()
+    ))
+}
+
+/// The last line of a command that has worked.
+pub fn done(what: impl Display) -> anyhow::Result<ExitCode> {
+    Ok(line(what).map(|()| ExitCode::SUCCESS)?)
+}
+
 /// Asks on a terminal. Elsewhere, running the command was the answer.
 pub fn confirm(question: &str) -> io::Result<bool> {
     if !io::stdin().is_terminal() {
@@ -58,21 +156,30 @@ pub fn confirm(question: &str) -> io::Result<bool> {
     Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }
 
-/// Asks on a terminal. `None` at the end of input, or once the run is interrupted.
+/// Asks on a terminal. `None` at the end of input.
 pub fn read_line(prompt: &str) -> Option<String> {
     let _ = io::stderr().write_all(prompt.as_bytes());
-    let (input, glance) = (io::stdin(), Timespec { tv_sec: 0, tv_nsec: 100_000_000 });
-    while matches!(
-        poll(&mut [PollFd::new(&input, PollFlags::IN)], Some(&glance)),
-        Ok(0) | Err(rustix::io::Errno::INTR)
-    ) {
-        if Interrupter::has_interrupted() {
+    let mut line = String::new();
+    io::stdin().read_line(&mut line).ok().filter(|count| *count > 0)?;
+    Some(line.trim().to_owned())
+}
+
+/// Like [`read_line`], until the answer `is_moot`.
+pub fn read_line_unless(prompt: &str, is_moot: &dyn Fn() -> bool) -> Option<String> {
+    let _ = io::stderr().write_all(prompt.as_bytes());
+    while !has_input(Duration::from_millis(100)) {
+        if is_moot() {
+            note("");
             return None;
         }
     }
-    let mut line = String::new();
-    input.read_line(&mut line).ok().filter(|count| *count > 0)?;
-    Some(line.trim().to_owned())
+    read_line("")
+}
+
+pub fn has_input(within: Duration) -> bool {
+    let (input, within) = (io::stdin(), Timespec::try_from(within).ok());
+    let polled = poll(&mut [PollFd::new(&input, PollFlags::IN)], within.as_ref());
+    !matches!(polled, Ok(0) | Err(rustix::io::Errno::INTR))
 }
 
 /// Like [`read_line`] without the echo. A pipe is read with no prompt.

@@ -3,11 +3,10 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use sentinel_harness::{Event, Outcome, Settings, State, Store};
+use sentinel_harness::{Event, Outcome, RunFilter, Settings, Store};
 use sentinel_policy::text;
-use serde_json::json;
 
-use crate::output;
+use crate::{describe, output};
 
 #[derive(Args)]
 pub struct List {
@@ -30,19 +29,28 @@ pub struct Show {
 
 impl List {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let runs = Store::open(&Settings::load()?.places.state)?.runs(self.limit)?;
-        if self.json {
-            output::json(&runs)?;
-        } else if runs.is_empty() {
-            output::note("no runs yet; start one with `sentinel run TASK`");
-        } else {
-            let rows = runs.into_iter().map(|run| {
+        let runs = Store::open(&Settings::load()?.places.state)?
+            .runs(&RunFilter::default(), self.limit)?;
+        output::listing(
+            self.json,
+            &runs,
+            "no runs yet; start one with `sentinel run TASK`",
+            ["ID", "AGENT", "STATUS", "STARTED", "TASK"],
+            |run| {
                 let hint = if run.awaits_resume { " (answered: resume it)" } else { "" };
-                [run.id, text::word(&run.status) + hint, output::local_time(run.created), run.task]
-            });
-            output::table(["ID", "STATUS", "STARTED", "TASK"], rows)?;
-        }
-        Ok(ExitCode::SUCCESS)
+                let agent = run
+                    .parent
+                    .as_ref()
+                    .map_or(run.agent.clone(), |parent| format!("{} for {parent}", run.agent));
+                [
+                    run.id.clone(),
+                    agent,
+                    text::word(&run.status) + hint,
+                    output::local_time(run.created),
+                    run.task.clone(),
+                ]
+            },
+        )
     }
 }
 
@@ -50,29 +58,20 @@ impl Show {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let store = Store::open(&Settings::load()?.places.state)?;
         let id = store.find_run(&self.id)?;
-        let events = store.events(&id)?;
-        let state = State::of(events.iter().map(|logged| &logged.event));
+        let history = store.history(&id)?;
         if self.json {
-            output::json(&json!({
-                "id": id,
-                "status": state.status,
-                "task": state.task.as_ref().map(|task| &task.task),
-                "answer": state.answer,
-                "error": state.error,
-                "messages": state.messages,
-                "events": events,
-            }))?;
+            output::json(&history)?;
             return Ok(ExitCode::SUCCESS);
         }
-        output::line(format_args!("run {id}: {}", text::word(&state.status)))?;
-        for logged in &events {
+        output::line(format_args!("run {id}: {}", text::word(&history.summary.status)))?;
+        for logged in &history.events {
             let detail = match &logged.event {
                 Event::ToolFinished { result, .. } if result.outcome == Outcome::Ok => {
                     Some(format!("  {}", text::shorten(result.output.trim_end(), 400)))
                 }
                 _ => None,
             };
-            for entry in detail.into_iter().chain(describe(&logged.event)) {
+            for entry in detail.into_iter().chain(describe::event(&logged.event)) {
                 // Indenting keeps a model's text from passing for an entry of its own.
                 output::line(format_args!(
                     "{}  {}",
@@ -81,65 +80,9 @@ impl Show {
                 ))?;
             }
         }
+        for entry in history.queued.iter().filter_map(describe::event) {
+            output::line(format_args!("{:19}  {}", "queued", text::one_line(&entry)))?;
+        }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// An event in words, unless it is one that needs none.
-pub fn describe(event: &Event) -> Option<String> {
-    Some(match event {
-        Event::RunStarted(task) => {
-            format!("task, in {}: {}", task.scope.workspace.display(), task.task)
-        }
-        Event::RunResumed => "resumed".to_owned(),
-        Event::ModelChosen { provider, model, endpoint, source, .. } => {
-            format!("model {model} ({} at {endpoint}), {source}", text::word(provider))
-        }
-        Event::FsSandbox(confinement) => format!("fs_sandbox {confinement}"),
-        Event::SecurityAttestation(attestation) => {
-            let mut rest = attestation.clone();
-            rest.as_object_mut().map(|fields| fields.shift_remove("sandbox"));
-            format!("security_attestation {rest}")
-        }
-        Event::Warning { text } => format!("warning: {text}"),
-        Event::ModelReplied(reply) if reply.calls.is_empty() || reply.content.trim().is_empty() => {
-            return None;
-        }
-        Event::ModelReplied(reply) => format!("model: {}", reply.content.trim()),
-        Event::ApprovalRequested(pending) => format!(
-            "approval {} requested: {} {}",
-            pending.id,
-            pending.tool,
-            text::one_line(&pending.subject)
-        ),
-        Event::ApprovalAnswered { id, approved, by, note } => {
-            let note = note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
-            format!("approval {id} {} by {by}{note}", if *approved { "given" } else { "denied" })
-        }
-        Event::BudgetReached { message } => format!("parked: {message}"),
-        Event::BudgetExtended { by } => format!("budget extended by {by}"),
-        Event::QuestionAsked { question, .. } => format!("question: {question}"),
-        Event::ToolStarted { tool, subject, .. } => format!("> {tool} {}", text::one_line(subject)),
-        Event::ToolFinished { tool, result, .. } => {
-            let problem = match (result.outcome, &result.refused) {
-                (_, Some(refused)) => Some(format!("  refused: {refused}")),
-                (Outcome::Ok, None) => None,
-                (Outcome::Error, None) => result
-                    .output
-                    .lines()
-                    .last()
-                    .map(|line| format!("  {}", text::shorten(line, 300))),
-                (Outcome::Invalid, None) => {
-                    result.output.lines().next().map(|line| format!("! {line}"))
-                }
-                (Outcome::Denied, None) => Some(format!("! {tool} {}", result.output)),
-            };
-            let saved =
-                result.saved.as_ref().map(|path| format!("  the whole output is in {path}"));
-            problem.into_iter().chain(saved).reduce(|first, second| format!("{first}\n{second}"))?
-        }
-        Event::RunDone { answer } => format!("answer: {}", answer.trim()),
-        Event::RunFailed { reason } => format!("failed: {reason}"),
-        Event::RunCancelled => "cancelled".to_owned(),
-    })
 }

@@ -85,7 +85,7 @@ impl Setup {
         output::line(format_args!(
             "`{}` answers, and is now the default in {}\ntry it with `sentinel run 'Summarise this project'`\n",
             wanted.alias,
-            file.path.display()
+            file.path().display()
         ))?;
         Doctor::without_probe().run()
     }

@@ -51,7 +51,7 @@ impl Status {
             "agent": file.get("default_agent")?,
             "model": choice.as_ref().ok().map(|it| &it.model.name),
             "inspection": choice.as_ref().map_or(models::rules(&settings, None)?.inspects(), |it| it.model.rules.inspects()),
-            "waiting_approvals": store.approvals()?.len(),
+            "waiting_approvals": store.needs(u32::MAX)?.len(),
             "tokens_today": today.as_ref().map_or(0, |it| it.usage.input_tokens + it.usage.output_tokens),
             "cost_today": today.map_or(0.0, |it| it.cost),
         });

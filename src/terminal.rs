@@ -1,49 +1,57 @@
-//! Shows a run as it happens, and asks the person when there is one.
+//! Shows a tree of runs as it happens, and asks the person when there is one.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
-use std::thread;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustix::termios::{self, QueueSelector};
-use sentinel_harness::{
-    Answer, Event, Frontend, Interrupter, PendingApproval, Run, Settings, Status,
-};
+use sentinel_harness::{Answer, Event, Frontend, Need, PendingApproval, Reach, Request, Run};
 use sentinel_policy::text;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
-use signal_hook::low_level;
 
-use crate::{approvals, output, runs};
-
-const CLOSING_TIME: Duration = Duration::from_secs(10);
+use crate::{approvals, describe, output};
 
 pub struct Terminal {
-    signal: Arc<OnceLock<i32>>,
-    state: PathBuf,
     attended: bool,
     /// A reply is known to be the answer only once it has ended. So that a pipe gets the answer
     /// alone, replies stream to standard output only when that is a terminal.
     streams_to_stdout: bool,
-    mid_line: bool,
-    has_replied: bool,
+    /// It leaves out what every turn of a chat would repeat.
+    is_brief: bool,
+    mid_line: AtomicBool,
+    has_replied: AtomicBool,
+    /// Whoever holds it may read what is typed.
+    keyboard: Mutex<()>,
+    /// While a person is being asked, other runs' progress waits here, so that it cannot push the
+    /// request off the screen or pass for part of it.
+    withheld: Mutex<Option<Vec<String>>>,
 }
 
 impl Terminal {
-    pub fn new(settings: &Settings, json: bool) -> Self {
+    pub fn new(json: bool) -> Self {
         Self {
-            signal: Arc::default(),
-            state: settings.places.state.clone(),
             attended: io::stdin().is_terminal() && io::stderr().is_terminal(),
             streams_to_stdout: !json && io::stdout().is_terminal(),
-            mid_line: false,
-            has_replied: false,
+            is_brief: false,
+            mid_line: AtomicBool::new(false),
+            has_replied: AtomicBool::new(false),
+            keyboard: Mutex::default(),
+            withheld: Mutex::default(),
         }
     }
 
+    pub fn brief(is_brief: bool) -> Self {
+        Self { is_brief, ..Self::new(false) }
+    }
+
     pub fn has_shown_answer(&self) -> bool {
-        self.streams_to_stdout && self.has_replied
+        self.streams_to_stdout && self.has_replied.load(Ordering::Relaxed)
+    }
+
+    /// A line that the person has typed while nothing was asked.
+    pub fn typed(&self) -> Option<String> {
+        let _keyboard = self.keyboard.try_lock().ok()?;
+        output::has_input(Duration::ZERO).then(|| output::read_line(""))?
     }
 
     fn stream(&self, text: &str) {
@@ -54,105 +62,128 @@ impl Terminal {
         };
     }
 
-    fn end_line(&mut self) {
-        if std::mem::take(&mut self.mid_line) {
+    fn end_line(&self) {
+        if self.mid_line.swap(false, Ordering::Relaxed) {
             self.stream("\n");
         }
     }
 
-    /// On Ctrl-C, has the run closed and marked as cancelled. If that takes too long, marks it
-    /// from here and dies, and the sandbox dies with us.
-    fn cancel_on_signal(&self, run: &str) -> io::Result<()> {
-        let (mut signals, state, run) =
-            (Signals::new([SIGINT, SIGTERM])?, self.state.clone(), run.to_owned());
-        let (interrupter, caught) = (Interrupter::of_this_thread(), self.signal.clone());
-        let watch = move || {
-            let Some(signal) = signals.forever().next() else { return };
-            let _ = caught.set(signal);
-            interrupter.interrupt();
-            thread::sleep(CLOSING_TIME);
-            let _ = Run::cancel(&state, &run);
-            let _ = low_level::emulate_default_handler(signal);
-        };
-        thread::Builder::new().spawn(watch).map(drop)
-    }
-
-    /// Dies of the signal that interrupted the run, if one did, so that a calling shell stops too.
-    pub fn pass_signal_on(&self, run: &Run) {
-        let Some(signal) = self.signal.get() else { return };
-        if run.state.status == Status::Cancelled {
-            output::note(format_args!(
-                "\nrun {0} was cancelled; `sentinel resume {0}` carries it on",
-                run.id
-            ));
+    fn tell(&self, run: &Run, line: &str) {
+        let task = &run.state.task;
+        let margin =
+            task.parent.as_ref().map(|_| format!("[{}] ", task.speaker())).unwrap_or_default();
+        let line = format!("{margin}{}", line.replace('\n', &format!("\n{margin}")));
+        match &mut *lock(&self.withheld) {
+            Some(lines) => lines.push(line),
+            None => {
+                self.end_line();
+                output::note(line);
+            }
         }
-        let _ = low_level::emulate_default_handler(*signal);
     }
 }
 
 impl Frontend for Terminal {
-    fn event(&mut self, run: &str, event: &Event) {
-        self.end_line();
+    fn event(&self, run: &Run, event: &Event) {
+        let is_root = run.state.task.parent.is_none();
         match event {
-            Event::RunStarted(_) | Event::RunResumed => {
-                // Without this the run is merely left as it stood, and can be resumed all the same.
-                let _ = self.cancel_on_signal(run);
-                output::note(format_args!("run {run}"));
+            Event::RunStarted(_) | Event::RunResumed if is_root && !self.is_brief => {
+                self.tell(run, &format!("run {}", run.id))
             }
-            Event::ModelReplied(_) => self.has_replied = true,
+            Event::ModelReplied(_) if is_root => {
+                self.has_replied.store(true, Ordering::Relaxed);
+                self.end_line();
+            }
+            Event::ModelChosen { source, .. }
+                if (self.is_brief || !is_root) && !source.contains("fallback") => {}
             Event::ModelChosen { .. }
             | Event::Warning { .. }
+            | Event::Steered { .. }
+            | Event::Compacted { .. }
+            | Event::IntentsFound { .. }
+            | Event::Delegated { .. }
+            | Event::ChildEnded { .. }
             | Event::ToolStarted { .. }
             | Event::ToolFinished { .. } => {
-                runs::describe(event).into_iter().for_each(output::note);
+                describe::event(event).iter().for_each(|line| self.tell(run, line))
             }
             _ => {}
         }
     }
 
-    fn text(&mut self, piece: &str) {
-        self.stream(&text::printable(piece));
-        self.mid_line = !piece.ends_with('\n');
+    fn text(&self, run: &Run, piece: &str) {
+        if run.state.task.parent.is_none() {
+            self.stream(&text::printable(piece));
+            self.mid_line.store(!piece.ends_with('\n'), Ordering::Relaxed);
+        }
     }
 
-    fn retrying(&mut self, cause: &str, wait: Duration) {
-        self.end_line();
-        output::note(format_args!(
-            "{}; retrying in {:.1} s",
-            cause.lines().next().unwrap_or_default(),
-            wait.as_secs_f32()
-        ));
+    fn retrying(&self, run: &Run, cause: &str, wait: Duration) {
+        let cause = cause.lines().next().unwrap_or_default();
+        self.tell(run, &format!("{cause}; retrying in {:.1} s", wait.as_secs_f32()));
     }
 
     fn is_attended(&self) -> bool {
         self.attended
     }
 
-    fn approve(&mut self, pending: &PendingApproval) -> Option<Answer> {
-        if !self.attended {
-            return None;
-        }
+    fn attend(&self, need: &Need, is_moot: &dyn Fn() -> bool) -> Option<Answer> {
+        let _keyboard = self.attended.then(|| lock(&self.keyboard)).filter(|_| !is_moot())?;
+        *lock(&self.withheld) = Some(Vec::new());
+        self.end_line();
         // Keys pressed before the request was on the screen are no answer to it.
         let _ = termios::tcflush(io::stdin(), QueueSelector::IFlush);
-        output::note(format_args!("{}:\n{}", pending.finding.message, approvals::preview(pending)));
-        loop {
-            let line = output::read_line("Approve? [y]es, [n]o, or `n` and a note: ")?;
-            let (word, note) = line
-                .split_once(' ')
-                .map_or((line.as_str(), None), |(word, note)| (word, Some(note.trim())));
-            match (word.trim_end_matches([',', ':']).to_lowercase().as_str(), note) {
-                ("y" | "yes", None) => return Some(Answer::Approve),
-                ("n" | "no", note) => return Some(Answer::Deny(note.map(str::to_owned))),
-                _ => {}
+        let answer = match &need.request {
+            Request::Approval(pending) => approve(&approvals::asker(need), pending, is_moot),
+            Request::Question { question, .. } => {
+                output::note(format_args!("{} asks: {question}", approvals::asker(need)));
+                std::iter::from_fn(|| output::read_line_unless("Answer: ", is_moot))
+                    .find(|it| !it.is_empty())
+                    .map(Answer::Reply)
             }
-        }
+            Request::Budget { .. } => None,
+        };
+        lock(&self.withheld).take().into_iter().flatten().for_each(output::note);
+        answer
     }
+}
 
-    fn ask(&mut self, question: &str) -> Option<String> {
-        if !self.attended {
-            return None;
+fn approve(asker: &str, pending: &PendingApproval, is_moot: &dyn Fn() -> bool) -> Option<Answer> {
+    output::note(format_args!(
+        "{asker}: {}:\n{}",
+        pending.finding.message,
+        approvals::preview(pending)
+    ));
+    let prompt = match &pending.rule {
+        Some(rule) => {
+            let always = text::one_line(&text::shorten(&rule.to_string(), 200)).into_owned();
+            output::note(format_args!(
+                "`r` allows every call of {} in this run; `a` always allows {always} here.",
+                rule.tool
+            ));
+            "Approve? [y]es, [r]un, [a]lways, [n]o, or `n` and a note: "
         }
-        output::note(format_args!("The agent asks: {question}"));
-        output::read_line("Answer: ")
+        None => "Approve? [y]es, [n]o, or `n` and a note: ",
+    };
+    loop {
+        let line = output::read_line_unless(prompt, is_moot)?;
+        let (word, note) = line
+            .split_once(' ')
+            .map_or((line.as_str(), None), |(word, note)| (word, Some(note.trim())));
+        match (word.trim_end_matches([',', ':']).to_lowercase().as_str(), note) {
+            ("y" | "yes", None) => return Some(Answer::Approve(Reach::Once)),
+            ("r" | "run", None) if pending.rule.is_some() => {
+                return Some(Answer::Approve(Reach::Run));
+            }
+            ("a" | "always", None) if pending.rule.is_some() => {
+                return Some(Answer::Approve(Reach::Always));
+            }
+            ("n" | "no", note) => return Some(Answer::Deny(note.map(str::to_owned))),
+            _ => {}
+        }
     }
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

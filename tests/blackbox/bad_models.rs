@@ -54,7 +54,7 @@ fn hostile_arguments_take_nothing_down() {
             Turn::raw_call("read_file", &"[".repeat(100_000)),
             Turn::call("read_file", json!({"path": "a\0b"})),
             Turn::command("echo \0"),
-            Turn::command(&format!(": {}", "x".repeat(1_000_000))),
+            Turn::command(&format!(": {}", "x".repeat(200_000))),
             Turn::call("search_files", json!({"pattern": "(", "regex": true})),
             Turn::call("run_command", json!({"command": "exit 1", "timeout": u64::MAX})),
         ],

@@ -193,6 +193,10 @@ fn a_budget_parks_the_run_until_a_person_extends_it() {
         [("tokens: 11000", ""), ("cost: 11", ", price: {input: 1000, output: 1000}")]
     {
         let machine = machine();
+        machine.write(
+            "../.sentinel/agents/main.yaml",
+            "tools: [run_command, read_file, edit_file, search_files]",
+        );
         // Each call is reported as 18 tokens, and reserves 10,000 and its prompt.
         let model = ScriptedModel::new(
             (0..20).map(|n| Turn::command(&format!("echo {n}"))).chain([Turn::say("done")]),

@@ -37,7 +37,7 @@ fn each_provider_drives_a_confined_run_that_the_trail_proves() {
                 "{provider}"
             );
             assert_eq!(machine.read("a.txt").unwrap(), "héllo");
-            assert!(model.0.requests()[0].body.len() < 5000);
+            assert!(model.0.requests()[0].body.len() < 6000);
         }
         assert_eq!(machine.entries("decision").len(), 6);
         assert_eq!(machine.entries("outcome").len(), 6);
@@ -150,7 +150,7 @@ fn runs_and_show_read_the_history_and_the_attestation() {
     let shown = machine.sentinel(&["show", id, "--json"]).run().json();
     let events = shown["events"].as_array().unwrap();
     let kinds: Vec<_> = events.iter().map(|event| event["type"].as_str().unwrap()).collect();
-    let expected = "run_started model_chosen fs_sandbox security_attestation model_replied tool_started tool_finished model_replied run_done";
+    let expected = "run_started model_chosen fs_sandbox security_attestation briefed model_replied tool_started tool_finished model_replied run_done";
     assert_eq!(kinds.join(" "), expected);
     assert_eq!(
         (&events[2]["write"], &events[2]["hidden"]),
@@ -162,7 +162,7 @@ fn runs_and_show_read_the_history_and_the_attestation() {
         json!({"default": "deny", "hosts": ["a.test"], "secrets": [], "published": []})
     );
     assert_eq!(
-        events[4]["usage"],
+        events[5]["usage"],
         json!({"input_tokens": 11, "output_tokens": 7, "cached_tokens": 0})
     );
 }

@@ -33,6 +33,8 @@ pub enum Clearance {
     Automatic,
     /// A person must agree, unless the approval given is for this very action.
     NeedsApproval(Finding, Option<Approval>),
+    /// The standing grant with this id meets the caller's need for approval, but not the policy's.
+    Granted(String),
     Refused(Finding),
 }
 
@@ -89,6 +91,7 @@ impl Gate {
                 (Verdict::Deny(finding), None)
             }
             (verdict, Clearance::Automatic) => (verdict, None),
+            (verdict, Clearance::Granted(id)) => (verdict, Some(format!("grant {id}"))),
             (verdict, Clearance::NeedsApproval(_, Some(given))) if given.digest == digest => {
                 (Verdict::Allow(verdict.findings().to_vec()), Some(given.id))
             }

@@ -72,7 +72,7 @@ impl Hook {
             run: payload.session.clone(),
             policy: policy.as_ref().ok().map(Policy::digest),
             masker: masker(),
-            reported: false,
+            ..Identity::default()
         };
         let recorder = Recorder::open(&self.places, &project.id()?, identity)?;
         match &payload.kind {

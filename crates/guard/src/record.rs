@@ -21,6 +21,9 @@ pub struct Record {
     /// It came from inside a sandbox, where any program could have sent it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reported: bool,
+    /// The token with which a person did this through the API.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
     #[serde(flatten)]
     pub event: Event,
 }

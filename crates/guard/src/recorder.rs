@@ -21,6 +21,8 @@ pub struct Identity {
     pub masker: Masker,
     /// The events are a confined client's own word.
     pub reported: bool,
+    /// The token with which a person acts through the API.
+    pub by: Option<String>,
 }
 
 /// Clones share one writer and one queue.
@@ -96,7 +98,7 @@ impl Recorder {
     }
 
     fn stamp(&self, mut event: Event) -> Record {
-        let Identity { agent, run, policy, masker, reported } = &self.0.identity;
+        let Identity { agent, run, policy, masker, reported, by } = &self.0.identity;
         mask(&mut event, masker);
         let (user, host) = (Self::user().to_owned(), self.0.host.clone());
         Record {
@@ -107,6 +109,7 @@ impl Recorder {
             run: masker.bounded(run),
             policy: *policy,
             reported: *reported,
+            by: by.clone(),
             event,
         }
     }

@@ -115,6 +115,7 @@ impl Agent {
             run,
             policy: None,
             reported: false,
+            by: None,
             event: Event::Decision(call),
         };
         self.history.absorb(&Entry { seq: self.seq, record });

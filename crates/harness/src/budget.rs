@@ -35,8 +35,6 @@ pub(crate) struct Account {
     pub run: String,
     pub agent: String,
     pub has_default_limit: bool,
-    /// How often a person has allowed the run its budget again.
-    pub extensions: u32,
 }
 
 pub(crate) struct Accounts {
@@ -47,14 +45,19 @@ pub(crate) struct Accounts {
     store: Mutex<Option<Store>>,
 }
 
+impl Limit {
+    fn extended(self, extensions: u32) -> Self {
+        let times = NonZeroU64::MIN.saturating_add(extensions.into());
+        Self {
+            tokens: self.tokens.map(|it| it.saturating_mul(times)),
+            cost: self.cost.map(|it| it * times.get() as f64),
+        }
+    }
+}
+
 impl Account {
     pub(crate) fn of(run: &str, agent: &str) -> Self {
-        Self {
-            run: run.to_owned(),
-            agent: agent.to_owned(),
-            has_default_limit: true,
-            extensions: 0,
-        }
+        Self { run: run.to_owned(), agent: agent.to_owned(), has_default_limit: true }
     }
 }
 
@@ -62,11 +65,7 @@ impl Accounts {
     pub(crate) fn new(settings: &Settings, account: Account) -> Self {
         let Budgets { run, agent, day } = settings.config.budgets;
         let default = NonZeroU64::new(DEFAULT_RUN_TOKENS).filter(|_| account.has_default_limit);
-        let times = NonZeroU64::MIN.saturating_add(account.extensions.into());
-        let run = Limit {
-            tokens: run.tokens.or(default).map(|it| it.saturating_mul(times)),
-            cost: run.cost.map(|it| it * times.get() as f64),
-        };
+        let run = Limit { tokens: run.tokens.or(default), ..run };
         let run = (!account.run.is_empty()).then_some((Period::Run, run));
         let mut limits: Vec<_> =
             [(Period::Day, day), (Period::Agent, agent)].into_iter().chain(run).collect();
@@ -134,8 +133,13 @@ impl Ledger for Accounts {
         }
         let most = Spent::of(most);
         self.with_store(|store| {
-            let fits = |used: &dyn Fn(Period) -> Result<Spent, HarnessError>| {
+            let fits = |extensions: u32, used: &dyn Fn(Period) -> Result<Spent, HarnessError>| {
                 let check = |&(period, limit): &(Period, Limit)| {
+                    let limit = if matches!(period, Period::Run) {
+                        limit.extended(extensions)
+                    } else {
+                        limit
+                    };
                     Ok(self.check(period, limit, used(period)?, most)?)
                 };
                 self.limits.iter().try_for_each(check)

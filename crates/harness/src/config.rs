@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use sentinel_guard::{GuardError, Places, read_yaml};
+use sentinel_guard::{GuardError, Identity, Places, Recorder, read_yaml, record};
 use sentinel_muzzle::{Dialect, Overrides, Price, Provider};
 use sentinel_policy::document::{Document, Enforcement, Grants, Rules};
 use sentinel_policy::yaml::{self, or_default};
@@ -13,18 +13,18 @@ use sentinel_sandbox::Quota;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Budgets;
-use crate::{HarnessError, tools};
+use crate::definition::Blank;
+use crate::run::TRAIL;
+use crate::{HarnessError, Name, agent, tools};
 
 /// Enough for a parallel build with its threads, and far from what stops a machine.
 pub(crate) const DEFAULT_TASKS: u64 = 4096;
 
-/// Tools that a configuration may name although this release does not have them.
-const LATER_TOOLS: &[&str] =
-    &["web_search", "remember", "recall", "edit_soul", "update_user", "request_review"];
-
 /// The configuration, and the places that follow from it.
 pub struct Settings {
     pub places: Places,
+    /// Who is acting, when that is not simply this process's account: a token's name.
+    pub actor: Option<String>,
     pub(crate) config: Config,
 }
 
@@ -41,7 +41,18 @@ pub(crate) struct Config {
     pub muzzle: Overrides,
     #[serde(deserialize_with = "or_default")]
     pub budgets: Budgets,
-    pub default_agent: Option<String>,
+    default_agent: Blank<Name>,
+    pub default_soul: Option<String>,
+    pub default_worker_model: Blank<String>,
+    #[serde(deserialize_with = "or_default")]
+    pub subagent_disposition: Disposition,
+    #[serde(deserialize_with = "or_default")]
+    pub tool_routing: Routing,
+    pub max_parallel_members: Option<NonZeroU32>,
+    pub max_delegations_per_round: Option<NonZeroU32>,
+    auto_resume: Option<bool>,
+    #[serde(deserialize_with = "or_default")]
+    pub repeatable: Vec<ToolName>,
     pub default_leader_model: Option<String>,
     pub reasoning_default: Option<bool>,
     #[serde(deserialize_with = "or_default")]
@@ -64,13 +75,6 @@ pub(crate) struct Config {
     // Checked, and without effect in this release.
     run_mirror: Option<bool>,
     phone_home: Option<PhoneHome>,
-    default_soul: Option<String>,
-    default_worker_model: Option<String>,
-    subagent_disposition: Option<Disposition>,
-    tool_routing: Option<Routing>,
-    max_parallel_members: Option<NonZeroU32>,
-    max_delegations_per_round: Option<NonZeroU32>,
-    auto_resume: Option<bool>,
     backup_retention: Option<u32>,
     allow_cli_runtime: Option<bool>,
 }
@@ -103,7 +107,7 @@ pub(crate) struct Alias {
     pub muzzle: Option<Overrides>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ToolSetting {
     Auto,
@@ -113,10 +117,11 @@ pub(crate) enum ToolSetting {
     InteractiveOnly,
 }
 
-/// A key of `tools:`. A misspelt one would leave the real tool at its default without a word.
-#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+/// A tool's name, or the start of some and then `*`. A misspelt one would leave the real tool at
+/// its default without a word.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct ToolName(String);
+pub struct ToolName(String);
 
 /// In bytes.
 #[derive(Deserialize)]
@@ -135,17 +140,19 @@ enum PhoneHome {
     Disabled,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Disposition {
+pub(crate) enum Disposition {
+    #[default]
     Discard,
     Save,
     Ask,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Routing {
+pub(crate) enum Routing {
+    #[default]
     #[serde(alias = "false")]
     Off,
     Keyword,
@@ -168,14 +175,49 @@ impl Settings {
         if let Some(data_root) = &config.data_root {
             places.relocate(data_root)?;
         }
-        Ok(Self { places, config })
+        Ok(Self { places, actor: None, config })
+    }
+
+    /// The head agent's name.
+    pub fn head(&self) -> Name {
+        self.config.default_agent.0.clone().or_else(|| "main".parse().ok()).unwrap_or_default()
+    }
+
+    /// Whether a run that has lost its process goes on unasked.
+    pub fn auto_resumes(&self) -> bool {
+        self.config.auto_resume != Some(false)
+    }
+
+    pub fn real_name(&self, name: &Name) -> Name {
+        if &**name == agent::HEAD { self.head() } else { name.clone() }
+    }
+
+    pub(crate) fn data_root(&self) -> Option<PathBuf> {
+        let Places { config, home, .. } = &self.places;
+        let base = config.as_deref().and_then(Path::parent).unwrap_or(home);
+        self.config.data_root.as_ref().map(|it| sentinel_policy::path::absolute(it, base, home))
+    }
+
+    /// Who answers, steers and changes things in this process or request.
+    pub fn person(&self) -> String {
+        self.actor.clone().unwrap_or_else(|| Recorder::user().to_owned())
+    }
+
+    pub(crate) fn identity(&self, agent: &str) -> Identity {
+        Identity { by: self.actor.clone(), ..Identity::of(agent) }
+    }
+
+    /// Puts on the trail what the person is about to change.
+    pub fn record_change(&self, what: String) -> Result<(), HarnessError> {
+        let recorder = Recorder::open(&self.places, TRAIL, self.identity("operator"))?;
+        Ok(recorder.record(record::Event::Change { what })?)
     }
 
     /// The protections that the configuration asks for, or switches off, and that a run will lack.
     /// A strict profile runs nothing without them.
     pub(crate) fn gaps(&self) -> Result<Vec<&'static str>, HarnessError> {
         let config = &self.config;
-        let is_other_user = |user: &String| *user != sentinel_guard::Recorder::user();
+        let is_other_user = |user: &String| *user != Recorder::user();
         let gaps = [
             (config.fs_sandbox == Some(false), "`fs_sandbox: false` switches Landlock off"),
             (
@@ -230,12 +272,26 @@ impl Config {
         }
     }
 
-    pub(crate) fn tool_setting(&self, tool: &str) -> ToolSetting {
-        let default = match tool {
-            "write_file" | "edit_file" | "run_command" => ToolSetting::NeedsApproval,
-            _ => ToolSetting::Auto,
-        };
-        self.tools.get(&ToolName(tool.to_owned())).copied().unwrap_or(default)
+    /// The setting under the tool's own name, or else under the longest pattern that covers it.
+    pub(crate) fn tool_setting(&self, tool: &str) -> Option<ToolSetting> {
+        let covering = self.tools.iter().filter(|(name, _)| name.covers(tool));
+        covering.max_by_key(|(name, _)| (name.0 == tool, name.0.len())).map(|(_, setting)| *setting)
+    }
+}
+
+impl ToolName {
+    pub(crate) fn every() -> Self {
+        Self("*".to_owned())
+    }
+
+    pub(crate) fn covers(&self, tool: &str) -> bool {
+        self.0.strip_suffix('*').map_or(self.0 == tool, |start| tool.starts_with(start))
+    }
+}
+
+impl std::fmt::Display for ToolName {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.0)
     }
 }
 
@@ -243,14 +299,12 @@ impl TryFrom<String> for ToolName {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        let is_extension = name.starts_with("mcp__") || name.starts_with("ds__");
-        if is_extension
-            || tools::NAMES.contains(&name.as_str())
-            || LATER_TOOLS.contains(&name.as_str())
-        {
-            return Ok(Self(name));
+        let name = Self(name);
+        let is_extension = name.0.starts_with("mcp__") || name.0.starts_with("ds__");
+        if is_extension || tools::NAMES.iter().any(|it| name.covers(it)) {
+            return Ok(name);
         }
-        Err(yaml::unknown("tool", &name, tools::NAMES))
+        Err(yaml::unknown("tool", &name.0, tools::NAMES))
     }
 }
 

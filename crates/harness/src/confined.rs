@@ -1,12 +1,13 @@
 //! A sandbox with its Leash and its gate: what `exec` and every run stand on.
 
 mod furnish;
+mod rules;
 mod start;
 
-use std::cell::Cell;
+use std::mem;
 use std::path::{Path, PathBuf};
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use sentinel_guard::{Gate, Project};
 use sentinel_leash::{Leash, Refusal};
@@ -19,12 +20,13 @@ use serde_json::Value;
 use crate::egress::EgressLog;
 use crate::exec::Preset;
 use crate::hints::{self, Hint};
+use crate::interrupt::lock;
 use crate::live::Live;
-use crate::{HarnessError, undo};
+use crate::{Agent, HarnessError, undo};
 
 /// What the person chose for one sandbox, on top of the policy files.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Scope {
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Perimeter {
     pub workspace: PathBuf,
     pub grants: Grants,
     /// A policy file that the person named, and thereby accepted.
@@ -45,6 +47,12 @@ pub(crate) struct Purpose<'a> {
     /// Where the run's large outputs are kept.
     pub outputs: Option<&'a Path>,
     pub preset: Option<&'a Preset>,
+    /// Its `policy:`, `enforcement:` and `sandbox:` apply too.
+    pub profile: Option<&'a Agent>,
+    /// Other agents' workspaces, to read where that is possible.
+    pub overseen: Vec<PathBuf>,
+    /// The sandbox of the run that started this one.
+    pub parent: Option<&'a Confined>,
     /// Keep what is needed to undo its changes.
     pub undo: bool,
 }
@@ -59,8 +67,8 @@ pub(crate) struct Confined {
     egress: Arc<EgressLog>,
     live: Live,
     undo: Option<undo::Recording>,
-    dead_ends: Cell<u64>,
-    limit_hits: Cell<[u64; 2]>,
+    dead_ends: Mutex<u64>,
+    limit_hits: Mutex<[u64; 2]>,
     /// Where programs find [`Purpose::outputs`].
     pub outputs: PathBuf,
     pub attestation: Value,
@@ -92,7 +100,8 @@ impl Confined {
         let mut found: Vec<_> = self.egress.take_refusals().iter().map(Hint::from).collect();
         if let Some(command) = failed_command {
             let dead_ends = self.sandbox.dead_ends().unwrap_or(0);
-            if self.dead_ends.replace(dead_ends) < dead_ends && found.is_empty() {
+            if mem::replace(&mut *lock(&self.dead_ends), dead_ends) < dead_ends && found.is_empty()
+            {
                 found.extend(hints::addresses_named(command, &connector));
             }
             found.extend(hints::files_named(command, self.sandbox.plan(), self.gate.policy()));
@@ -104,7 +113,7 @@ impl Confined {
             ));
         }
         let hits = self.sandbox.limit_hits();
-        let before = self.limit_hits.replace(hits);
+        let before = mem::replace(&mut *lock(&self.limit_hits), hits);
         found.extend(hints::limits(
             self.sandbox.confinement(),
             [hits[0] > before[0], hits[1] > before[1]],

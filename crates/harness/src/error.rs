@@ -58,15 +58,16 @@ pub enum HarnessError {
     #[error("`{0}` is the start of more than one run's id\n help: give more of the id")]
     Ambiguous(String),
     #[error(
-        "approval `{id}` was already answered\n help: `sentinel resume {run}` carries the run on"
+        "approval `{id}` {}\n help: `sentinel resume {run}` carries the run on",
+        by.as_ref().map_or("has lapsed".to_owned(), |by| format!("was already answered by {by}"))
     )]
-    Answered { id: String, run: String },
+    Answered { id: String, run: String, by: Option<String> },
     #[error(
-        "run `{0}` is being driven by another process\n help: answer there, or wait until it parks or ends"
+        "run `{0}` is being driven by another process\n help: wait until it parks or ends, or use `sentinel steer` or `sentinel cancel`"
     )]
     Busy(String),
-    #[error("run `{0}` has asked no question\n help: resume it without `--answer`")]
-    NoQuestion(String),
+    #[error("cannot start a thread: {0}\n help: raise the limit on processes, or run less at once")]
+    Thread(io::Error),
     #[error(
         "run `{run}` did not answer: {cause}\n help: `sentinel leash list` shows the sandboxes that are running"
     )]

@@ -1,21 +1,30 @@
 //! A run is a log of these events. Everything that shows or drives a run reads the same log.
 
 use jiff::Timestamp;
-use sentinel_muzzle::{Provider, Reply};
-use sentinel_policy::mask::Masker;
+use sentinel_muzzle::{Provider, Reply, ToolCall};
 use sentinel_policy::{Digest, Finding};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Scope;
+use crate::Task;
 
 /// Calls are numbered from 1 within a run, because a provider's ids need not be unique.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Event {
-    RunStarted(Task),
+    RunStarted(Box<Task>),
     /// A process has taken up a run that another had left.
     RunResumed,
+    /// A person's next message. It opens a run that has ended.
+    UserMessage {
+        text: String,
+        by: String,
+    },
+    /// A person's word to a busy run.
+    Steered {
+        text: String,
+        by: String,
+    },
     ModelChosen {
         name: String,
         provider: Provider,
@@ -28,9 +37,20 @@ pub enum Event {
     Warning {
         text: String,
     },
+    /// The system prompt from here on.
+    Briefed {
+        system: String,
+    },
     ModelReplied(Reply),
+    /// For the model, `text` replaces all but the last `kept` messages.
+    Compacted {
+        text: String,
+        kept: usize,
+    },
     /// The next model call does not fit a budget, so the run waits for a person.
     BudgetReached {
+        #[serde(default)]
+        id: String,
         message: String,
     },
     /// A person has allowed the run its budget once more.
@@ -45,8 +65,15 @@ pub enum Event {
         note: Option<String>,
     },
     QuestionAsked {
+        #[serde(default)]
+        id: String,
         call: u32,
         question: String,
+    },
+    QuestionAnswered {
+        id: String,
+        answer: String,
+        by: String,
     },
     /// Stored before the effect. With no `ToolFinished` after it, the outcome is unknown.
     ToolStarted {
@@ -59,6 +86,31 @@ pub enum Event {
         tool: String,
         result: ToolResult,
     },
+    /// The trail shows that these calls were permitted, and this log had lost them.
+    IntentsFound {
+        intents: Vec<Intent>,
+    },
+    /// Stored before the child exists, so that it is started exactly once.
+    Delegated {
+        call: u32,
+        child: String,
+        task: Box<Task>,
+    },
+    ChildEnded {
+        call: u32,
+        child: String,
+        status: Status,
+    },
+    /// The call has this result, and ends once `request` has been dealt with too.
+    FollowUp {
+        call: u32,
+        result: ToolResult,
+        request: ToolCall,
+    },
+    /// Every child that has not ended waits for a person.
+    AwaitingChildren {
+        status: Status,
+    },
     RunDone {
         answer: String,
     },
@@ -66,14 +118,6 @@ pub enum Event {
         reason: String,
     },
     RunCancelled,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Task {
-    pub task: String,
-    pub agent: String,
-    #[serde(flatten)]
-    pub scope: Scope,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,6 +133,25 @@ pub struct PendingApproval {
     /// The approval holds for the action with this digest and no other.
     pub digest: Digest,
     pub policy: Digest,
+    /// What `always` would allow. Absent when the call can only be approved once.
+    #[serde(default)]
+    pub rule: Option<Rule>,
+}
+
+/// Calls that need no approval.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    pub tool: String,
+    /// The exact command or file. Without one, every call of the tool.
+    pub subject: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Intent {
+    pub call: u32,
+    pub tool: String,
+    pub subject: String,
+    pub digest: Digest,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,6 +165,9 @@ pub struct ToolResult {
     /// The file that holds all of an output that was cut.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub saved: Option<String>,
+    /// The tool reads something that changes, so getting this again is no sign of a loop.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repeatable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,46 +202,41 @@ pub struct Logged {
 }
 
 impl Event {
-    /// The status that a run has after this event, if the event settles it.
-    pub(crate) fn status(&self) -> Option<Status> {
+    /// The id under which a person answers it.
+    pub(crate) fn need(&self) -> Option<&str> {
         match self {
-            Self::RunStarted(_)
-            | Self::RunResumed
-            | Self::ToolStarted { .. }
-            | Self::ToolFinished { .. } => Some(Status::Running),
-            Self::ApprovalRequested(_) => Some(Status::WaitingApproval),
-            Self::QuestionAsked { .. } | Self::BudgetReached { .. } => Some(Status::WaitingInput),
-            Self::RunDone { .. } => Some(Status::Done),
-            Self::RunFailed { .. } => Some(Status::Failed),
-            Self::RunCancelled => Some(Status::Cancelled),
-            Self::ModelChosen { .. }
-            | Self::FsSandbox(_)
-            | Self::SecurityAttestation(_)
-            | Self::Warning { .. }
-            | Self::ModelReplied(_)
-            | Self::BudgetExtended { .. }
-            | Self::ApprovalAnswered { .. } => None,
+            Self::ApprovalRequested(PendingApproval { id, .. })
+            | Self::QuestionAsked { id, .. }
+            | Self::BudgetReached { id, .. } => Some(id),
+            _ => None,
         }
     }
 }
 
-impl Task {
-    /// As it is stored. Of a secret variable only the name stays, and `resume` reads it from its
-    /// own environment.
-    pub(crate) fn without_secrets(&self) -> Self {
-        let mut task = self.clone();
-        for grant in &mut task.scope.grants.env {
-            let name = grant.split('=').next().unwrap_or_default();
-            if Masker::is_secret_name(name) || Masker::default().text(grant) != *grant {
-                grant.truncate(name.len());
-            }
+impl Status {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Done | Self::Failed | Self::Cancelled)
+    }
+}
+
+impl std::fmt::Display for Rule {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.subject {
+            Some(subject) => write!(formatter, "{} with exactly `{subject}`", self.tool),
+            None => write!(formatter, "every call of {}", self.tool),
         }
-        task
     }
 }
 
 impl ToolResult {
     pub(crate) fn new(outcome: Outcome, output: impl Into<String>) -> Self {
-        Self { outcome, output: output.into(), refused: None, saved: None }
+        Self { outcome, output: output.into(), refused: None, saved: None, repeatable: false }
+    }
+
+    /// Adds a line of Sentinel's own to the output.
+    pub(crate) fn remark(&mut self, remark: &str) {
+        let separator =
+            if self.output.is_empty() || self.output.ends_with('\n') { "" } else { "\n" };
+        self.output += &format!("{separator}[{remark}]");
     }
 }

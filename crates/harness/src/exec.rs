@@ -13,14 +13,14 @@ use sentinel_sandbox::{Launch, Streams};
 use serde_json::json;
 
 pub(crate) use self::preset::Preset;
-use crate::confined::{Confined, Purpose, Scope, new_id};
+use crate::confined::{Confined, Perimeter, Purpose, new_id};
 use crate::hints::{self, Hint};
 use crate::{HarnessError, Settings};
 
 const CALL: &str = "1";
 
 pub struct Request<'a> {
-    pub scope: Scope,
+    pub perimeter: Perimeter,
     pub command: &'a [OsString],
     /// For an agent CLI: it asks nobody, and what would ask is denied.
     pub unattended: bool,
@@ -36,13 +36,13 @@ pub struct Finished {
 
 /// Runs the command with this process's streams, and returns once nothing of it is left running.
 pub fn run(request: Request<'_>, mut tell: impl FnMut(&str)) -> Result<Finished, HarnessError> {
-    let Request { mut scope, command, unattended, undo } = request;
+    let Request { mut perimeter, command, unattended, undo } = request;
     let launch = Launch::begin()?;
     let (settings, streams, run) = (Settings::load()?, Streams::current()?, new_id()?);
     let arguments = command.get(1..).unwrap_or_default();
     let preset = command.first().and_then(|program| Preset::of(Path::new(program), unattended));
     match &preset {
-        Some(preset) => preset.widen(&mut scope, arguments, &settings)?,
+        Some(preset) => preset.widen(&mut perimeter, arguments, &settings)?,
         None if unattended => return Err(HarnessError::NoClient),
         None => {}
     }
@@ -54,7 +54,7 @@ pub fn run(request: Request<'_>, mut tell: impl FnMut(&str)) -> Result<Finished,
         undo: undo || preset.is_some() && settings.config.undo != Some(false),
         ..Purpose::default()
     };
-    let confined = Confined::start(launch, &settings, &scope, &purpose)?;
+    let confined = Confined::start(launch, &settings, &perimeter, &purpose)?;
     confined.warnings.iter().for_each(|warning| tell(warning));
 
     let attached =

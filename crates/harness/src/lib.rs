@@ -1,11 +1,15 @@
-//! Puts the layers together: confined programs, and agent runs with their tools and approvals.
+//! Puts the layers together: confined programs, and agents with their runs, tools and approvals.
 
 #![forbid(unsafe_code)]
 
-mod approval;
+pub mod agent;
+mod answer;
 mod budget;
+mod cast;
 mod config;
 mod confined;
+pub mod control;
+mod definition;
 mod egress;
 mod error;
 mod event;
@@ -21,19 +25,29 @@ pub mod probe;
 mod remembered;
 mod run;
 mod service;
+pub mod soul;
 mod state;
 mod store;
+mod task;
+mod team;
 mod tools;
 pub mod undo;
+pub mod yaml_file;
 
-pub use approval::{Answer, answer_approval};
-pub use config::Settings;
-pub use confined::Scope;
+pub use agent::Agent;
+pub use answer::{Answer, Reach};
+pub use config::{Settings, ToolName};
+pub use confined::Perimeter;
+pub use definition::{Blank, Broken, Definition, Draft, Flaw, Listing};
 pub use error::HarnessError;
-pub use event::{Event, Logged, Outcome, PendingApproval, Status, Task};
+pub use event::{Event, Logged, Outcome, PendingApproval, Rule, Status, ToolResult};
 pub use interrupt::Interrupter;
 pub use name::{BadName, Name};
 pub use remembered::{Remembered, Secret};
-pub use run::{Frontend, Resumption, Run};
+pub use run::{Frontend, Run, Session};
 pub use state::State;
-pub use store::{ApprovalSummary, Grouping, RunSummary, Store, UsageSummary};
+pub use store::{
+    Grant, Grouping, History, Need, Request, RunFilter, RunSummary, Store, UsageSummary,
+};
+pub use task::{Kind, Role, Scope, Task};
+pub use team::Team;

@@ -27,8 +27,13 @@ const SOCKET: &str = "socket";
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Describe,
-    Allow { host: HostRule, once: bool },
+    Allow {
+        host: HostRule,
+        once: bool,
+    },
     Revoke(HostRule),
+    /// Ends every program of the sandbox.
+    Stop,
 }
 
 /// A running sandbox's answer to any [`Order`].
@@ -47,9 +52,16 @@ pub struct Running {
 pub(crate) struct Live {
     note: PathBuf,
     watch: Watch,
-    served: Arc<OnceLock<(Running, Handle, Recorder)>>,
+    served: Arc<OnceLock<Served>>,
     _service: Service,
     _lock: File,
+}
+
+struct Served {
+    about: Running,
+    leash: Handle,
+    recorder: Recorder,
+    kill: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Live {
@@ -64,10 +76,7 @@ impl Live {
         let known = served.clone();
         let answer = move |order: &[u8]| {
             let known = known.get().ok_or_else(|| "it is still starting".to_owned());
-            serde_json::to_vec(
-                &known.and_then(|(about, leash, recorder)| obey(order, about, leash, recorder)),
-            )
-            .unwrap_or_default()
+            serde_json::to_vec(&known.and_then(|served| obey(order, served))).unwrap_or_default()
         };
         let begin = || {
             sentinel_trail::make_private(&directory(places))?;
@@ -83,8 +92,14 @@ impl Live {
     }
 
     /// Orders are refused until this is called.
-    pub(crate) fn serve(&self, about: Running, leash: Handle, recorder: Recorder) {
-        let _ = self.served.set((about, leash, recorder));
+    pub(crate) fn serve(
+        &self,
+        about: Running,
+        leash: Handle,
+        recorder: Recorder,
+        kill: impl Fn() + Send + Sync + 'static,
+    ) {
+        let _ = self.served.set(Served { about, leash, recorder, kill: Box::new(kill) });
     }
 
     /// Call it once no program is left. Returns what was set aside.
@@ -141,15 +156,14 @@ pub fn order(places: &Places, run: &str, order: &Order) -> Result<Running, Harne
     exchange().map_err(|cause| HarnessError::NotRunning { run: run.to_owned(), cause })
 }
 
-fn obey(
-    order: &[u8],
-    about: &Running,
-    leash: &Handle,
-    recorder: &Recorder,
-) -> Result<Running, String> {
+fn obey(order: &[u8], Served { about, leash, recorder, kill }: &Served) -> Result<Running, String> {
     let record = |what| recorder.record(Event::Change { what }).map_err(|it| it.to_string());
     let changed = match serde_json::from_slice(order).map_err(|it| it.to_string())? {
         Order::Describe => false,
+        Order::Stop => {
+            kill();
+            true
+        }
         Order::Allow { host, once } => {
             record(format!("allow {host} {}", if once { "once" } else { "for this run" }))?;
             leash.allow(&host, once);
@@ -190,7 +204,7 @@ fn forget(note: &Path) {
     let _ = (fs::remove_file(note.with_extension(SOCKET)), fs::remove_file(note));
 }
 
-fn runs(places: &Places) -> impl Iterator<Item = String> {
+pub(crate) fn runs(places: &Places) -> impl Iterator<Item = String> {
     let entries = fs::read_dir(directory(places)).into_iter().flatten().flatten();
     entries.filter_map(|entry| {
         Some(entry.file_name().to_str()?.strip_suffix(NOTE)?.strip_suffix('.')?.to_owned())

@@ -53,7 +53,7 @@ pub fn banks(places: &Places) -> Vec<Name> {
 
 /// The head agent's bank.
 pub fn default_bank(settings: &Settings) -> Result<Name, HarnessError> {
-    Ok(settings.config.default_agent.as_deref().unwrap_or("main").parse()?)
+    Ok(crate::Agent::find(settings, &settings.head())?.bank().clone())
 }
 
 fn make_private(folder: &Path) -> Result<(), HarnessError> {

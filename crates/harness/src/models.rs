@@ -358,7 +358,7 @@ mod tests {
         let config = sentinel_policy::yaml::parse(Path::new("c"), text.as_bytes()).unwrap();
         let places =
             sentinel_guard::Places { home: "/none".into(), state: "/none".into(), config: None };
-        let settings = Settings { places, config };
+        let settings = Settings { places, actor: None, config };
         let chosen =
             |wanted| choose(&settings, wanted).map(|it| (it.model.name, it.model.id)).unwrap();
         assert_eq!(chosen(None), ("a".into(), "one".into()));

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 const MAX_BYTES: usize = 64;
 
 /// It holds no dot and no slash, so joining it to a folder stays within that folder.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// It is empty only in a definition that has not been given its name yet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Name(String);
 
@@ -24,6 +25,10 @@ pub struct Name(String);
 pub struct BadName(String);
 
 impl Name {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     /// The sorted names of the entries of `folder` that are a valid name followed by `suffix`.
     pub(crate) fn all_in(folder: &Path, suffix: &str) -> Vec<Self> {
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();

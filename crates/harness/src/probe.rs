@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use sentinel_sandbox::{Launch, Limits, Mode};
 
-use crate::confined::{Confined, Purpose, Scope, new_id};
+use crate::confined::{Confined, Perimeter, Purpose, new_id};
 use crate::run::TRAIL;
 use crate::{HarnessError, Settings};
 
@@ -31,14 +31,14 @@ pub fn layers(settings: &Settings) -> Result<Vec<Layer>, HarnessError> {
     let (launch, run) = (Launch::begin()?, new_id()?);
     let workspace = std::env::temp_dir().join(format!("sentinel-doctor-{run}"));
     fs::create_dir(&workspace).map_err(HarnessError::at(&workspace))?;
-    let scope = Scope { workspace, ..Scope::default() };
+    let perimeter = Perimeter { workspace, ..Perimeter::default() };
     let purpose = Purpose { agent: "doctor", run: &run, trail: Some(TRAIL), ..Purpose::default() };
-    let layers = Confined::start(launch, settings, &scope, &purpose).and_then(|it| {
+    let layers = Confined::start(launch, settings, &perimeter, &purpose).and_then(|it| {
         let layers = try_layers(&it, settings);
         it.close(&run);
         layers
     });
-    let _ = fs::remove_dir_all(&scope.workspace);
+    let _ = fs::remove_dir_all(&perimeter.workspace);
     layers
 }
 

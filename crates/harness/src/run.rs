@@ -1,234 +1,233 @@
-//! Starting, resuming and ending a run. The loop itself is in `drive`.
+//! A run that this process holds: its log, its mail, and taking it up. The loop is in `drive`.
 
+mod briefing;
 mod call;
+mod children;
+mod clearance;
+mod compact;
 mod drive;
+mod intents;
+mod stage;
 
 use std::path::Path;
 use std::time::Duration;
 
-use sentinel_guard::{Recorder, record};
-use sentinel_muzzle::Muzzle;
-use sentinel_policy::text;
-use sentinel_sandbox::Launch;
-use serde_json::json;
-
-use self::drive::Driver;
-use crate::budget::Account;
-use crate::confined::{Confined, Purpose, Scope, new_id};
-use crate::event::{Event, PendingApproval, Status, Task};
+use crate::confined::{Confined, new_id};
+use crate::event::{Event, Status};
 use crate::state::Step;
-use crate::store::RunLock;
-use crate::{Answer, HarnessError, Interrupter, Settings, State, Store, gateway, models};
+use crate::store::{Need, RunLock};
+use crate::{Answer, HarnessError, Interrupter, Settings, State, Store, Task, control};
 
 /// The trail that all runs share.
 pub(crate) const TRAIL: &str = "harness";
-const DEFAULT_MAX_STEPS: u32 = 2000;
+/// A process that has just parked a run holds it for a moment longer.
+const LOCK_TIME: Duration = Duration::from_secs(2);
 
-/// Shows a run to whoever is watching, and asks them when the run needs a person.
-pub trait Frontend {
-    fn event(&mut self, run: &str, event: &Event);
+/// Shows a tree of runs to whoever is watching, and asks them when a run needs a person.
+/// Each run calls from a thread of its own.
+pub trait Frontend: Sync {
+    fn event(&self, run: &Run, event: &Event);
     /// A piece of a reply that is still arriving.
-    fn text(&mut self, piece: &str);
-    fn retrying(&mut self, cause: &str, wait: Duration);
+    fn text(&self, run: &Run, piece: &str);
+    /// The text so far is void.
+    fn retrying(&self, run: &Run, cause: &str, wait: Duration);
     fn is_attended(&self) -> bool;
-    /// `None` parks the run.
-    fn approve(&mut self, pending: &PendingApproval) -> Option<Answer>;
-    /// `None` parks the run.
-    fn ask(&mut self, question: &str) -> Option<String>;
+    /// Waits for the person, until `is_moot`. Unless someone else has answered, `None` parks the run.
+    fn attend(&self, need: &Need, is_moot: &dyn Fn() -> bool) -> Option<Answer>;
 }
 
-/// What the person who resumes a run brings to it.
-#[derive(Default)]
-pub struct Resumption {
-    /// To the run's open question.
-    pub answer: Option<String>,
-    /// The run may use its budget once more.
-    pub extends_budget: bool,
+/// What a process brings to a run that it drives.
+#[derive(Clone)]
+pub struct Session<'a> {
+    pub settings: &'a Settings,
+    pub frontend: &'a dyn Frontend,
+    pub interrupter: Interrupter,
+    /// A model to use from here on.
+    pub model: Option<&'a str>,
+    /// A run that has failed or was cancelled goes on too.
+    pub revives: bool,
 }
 
 /// A run that this process has the right to drive.
 pub struct Run {
     pub id: String,
     pub state: State,
-    store: Store,
+    pub store: Store,
+    /// With the secrets that the stored one lacks.
+    task: Task,
     /// In `state` already, and stored with the next event that an effect or a person depends on.
     unstored: Vec<Event>,
+    /// The id of the last mail that is in `state`, and whether the store has yet to drop any.
+    collected: (i64, bool),
     _lock: RunLock,
 }
 
-impl Run {
-    /// Runs `task` until it ends or needs a person. Nothing is stored unless the run can begin.
-    pub fn start(
-        settings: &Settings,
-        task: String,
-        scope: Scope,
-        model: Option<&str>,
-        frontend: &mut dyn Frontend,
-    ) -> Result<Self, HarnessError> {
-        let launch = Launch::begin()?;
-        let choice = models::choose(settings, model)?;
-        let (store, id) = (Store::open(&settings.places.state)?, new_id()?);
-        let agent = settings.config.default_agent.clone().unwrap_or_else(|| "main".to_owned());
-        let task = Task { task, agent, scope };
-        let mut run =
-            Self { _lock: store.lock(&id)?, id, state: State::of([]), store, unstored: Vec::new() };
-        let driven = run.drive(
-            launch,
+impl<'a> Session<'a> {
+    pub fn new(settings: &'a Settings, frontend: &'a dyn Frontend) -> Self {
+        Self {
             settings,
-            &task,
-            choice,
-            Event::RunStarted(task.without_secrets()),
-            Resumption::default(),
             frontend,
-        );
-        if run.state.task.is_none() {
-            run.store.forget(&run.id);
+            interrupter: Interrupter::default(),
+            model: None,
+            revives: false,
         }
-        driven.map(|()| run)
     }
+}
 
-    /// Carries on a run that is parked, has failed, or has lost its process.
-    pub fn resume(
-        settings: &Settings,
-        id: &str,
-        model: Option<&str>,
-        given: Resumption,
-        frontend: &mut dyn Frontend,
-    ) -> Result<Self, HarnessError> {
-        let store = Store::open(&settings.places.state)?;
-        let id = store.find_run(id)?;
-        let lock = store.lock(&id)?;
-        store.release(&id)?;
-        let state = State::of(store.events(&id)?.iter().map(|logged| &logged.event));
-        let mut run = Self { id, state, store, unstored: Vec::new(), _lock: lock };
-        let is_answerable = match run.state.next(u32::MAX) {
-            Step::AwaitAnswer { .. } => given.answer.is_some() || frontend.is_attended(),
-            _ if given.answer.is_some() => return Err(HarnessError::NoQuestion(run.id)),
-            Step::AwaitApproval(_) => frontend.is_attended(),
-            _ => run.state.status != Status::Done,
-        };
-        if let Some(task) = run.state.task.clone().filter(|_| is_answerable) {
-            let choice = models::choose(settings, model.or(run.state.model.as_deref()))?;
-            run.drive(
-                Launch::begin()?,
-                settings,
-                &task,
-                choice,
-                Event::RunResumed,
-                given,
-                frontend,
-            )?;
-        }
+impl Run {
+    /// Nothing is stored until the run has begun, or [`Self::store_events`] is called.
+    pub fn new(settings: &Settings, task: Task) -> Result<Self, HarnessError> {
+        let mut run = Self::open(settings, &new_id()?)?;
+        run.begin(task);
         Ok(run)
     }
 
-    #[expect(clippy::too_many_arguments, reason = "the two ways in share nothing to group")]
-    fn drive(
+    /// Fails while another process drives the run.
+    pub fn open(settings: &Settings, id: &str) -> Result<Self, HarnessError> {
+        Self::open_within(&settings.places.state, id, LOCK_TIME)
+    }
+
+    pub(crate) fn open_within(
+        directory: &Path,
+        id: &str,
+        patience: Duration,
+    ) -> Result<Self, HarnessError> {
+        let store = Store::open(directory)?;
+        let lock = store.lock(id, patience)?;
+        let state = store.state(id)?;
+        Ok(Self {
+            id: id.to_owned(),
+            task: state.task.clone(),
+            state,
+            store,
+            unstored: Vec::new(),
+            collected: (0, false),
+            _lock: lock,
+        })
+    }
+
+    fn begin(&mut self, task: Task) {
+        self.keep(Event::RunStarted(Box::new(task.without_secrets())));
+        self.task = task;
+    }
+
+    /// Drives the run until it ends or needs a person. An error means that it could not begin.
+    pub fn drive(&mut self, session: &Session<'_>) -> Result<(), HarnessError> {
+        let driven = self.drive_beneath(session, None);
+        if driven.is_err() && self.is_unborn() {
+            self.store.forget(&self.id);
+        }
+        driven
+    }
+
+    /// Like [`Self::drive`], for a caller that has nobody to tell: a run that cannot begin fails.
+    pub fn drive_or_fail(&mut self, session: &Session<'_>) -> Result<(), HarnessError> {
+        let driven = self.drive_beneath(session, None);
+        driven.or_else(|error| self.fail(&error.to_string(), session.frontend))
+    }
+
+    fn drive_beneath(
         &mut self,
-        launch: Launch,
-        settings: &Settings,
-        task: &Task,
-        choice: models::Choice,
-        opening: Event,
-        given: Resumption,
-        frontend: &mut dyn Frontend,
+        session: &Session<'_>,
+        parent: Option<&Confined>,
     ) -> Result<(), HarnessError> {
-        let models::Choice { model, fallbacks, source } = choice;
-        let (name, provider, id) = (model.name.clone(), model.provider, model.id.clone());
-        let is_inspected = fallbacks.iter().chain([&model]).all(|it| it.rules.inspects());
-        let outputs = self.store.directory(&self.id);
-        let undo = settings.config.undo != Some(false);
-        let purpose = Purpose {
-            agent: &task.agent,
-            run: &self.id,
-            trail: Some(TRAIL),
-            outputs: Some(&outputs),
-            undo,
-            ..Purpose::default()
-        };
-        let confined = Confined::start(launch, settings, &task.scope, &purpose)?;
-        let extensions = self.state.budget_extensions + u32::from(given.extends_budget);
-        let account = Account { extensions, ..Account::of(&self.id, &task.agent) };
-        let (gateway, notices) = gateway::open(settings, account, confined.gate.recorder());
-        let muzzle = Muzzle::new(gateway, model, fallbacks)?;
-
-        let mut attestation = confined.attestation.clone();
-        if let Some(fields) = attestation.as_object_mut() {
-            fields.insert(
-                "muzzle_enabled".into(),
-                settings.config.muzzle_enabled.unwrap_or(true).into(),
-            );
-            fields.insert("muzzle_inspected".into(), is_inspected.into());
-            fields.insert("policy".into(), json!(confined.gate.policy().digest()));
+        let mut session = session.clone();
+        self.collect_mail(session.frontend)?;
+        if !self.is_unborn() {
+            self.store_events()?;
         }
-        let opening = [
-            opening,
-            Event::ModelChosen { name, provider, model: id, endpoint: muzzle.origin(), source },
-            Event::FsSandbox(json!(confined.sandbox.confinement())),
-            Event::SecurityAttestation(attestation),
-        ];
-        let unset = task
-            .scope
-            .grants
-            .env
-            .iter()
-            .filter(|it| !it.contains('=') && std::env::var_os(it).is_none());
-        let unset = unset.map(|name| format!("`{name}` is not set, so programs do not get it"));
-        let warnings =
-            confined.warnings.iter().cloned().chain(unset).map(|text| Event::Warning { text });
-        let extended =
-            given.extends_budget.then(|| Event::BudgetExtended { by: Recorder::user().to_owned() });
-        opening
-            .into_iter()
-            .chain(extended)
-            .chain(warnings)
-            .for_each(|event| self.note(event, frontend));
-
-        let max_steps = settings.config.max_steps.map_or(DEFAULT_MAX_STEPS, Into::into);
-        let mut driver = Driver {
-            run: self,
-            settings,
-            confined: &confined,
-            muzzle,
-            notices,
-            outputs,
-            answer: given.answer,
-            frontend,
-        };
-        let driven = driver.drive(max_steps);
-
-        let closed = confined.close(&self.id);
-        closed.warnings.into_iter().for_each(|text| self.note(Event::Warning { text }, frontend));
-        if Interrupter::has_interrupted() && self.state.status != Status::Done {
-            self.note(Event::RunCancelled, frontend);
-        } else if let Err(error) = driven {
-            self.note(Event::RunFailed { reason: error.to_string() }, frontend);
+        let _watched = session.interrupter.watch(&session.settings.places.state, &self.id);
+        session.interrupter.govern_thread();
+        let mut has_work = self.has_work(&session);
+        while has_work {
+            self.take_up(&session, parent)?;
+            // A message that came as the run was ending opens it again.
+            self.collect_mail(session.frontend)?;
+            self.store_events()?;
+            session.revives = false;
+            has_work =
+                self.state.status() == Status::Running && !session.interrupter.has_interrupted();
         }
-        let stored = self.store_events();
-        closed
-            .gate
-            .recorder()
-            .record(record::Event::RunStatus { status: text::word(&self.state.status) })?;
-        stored
-    }
-
-    /// Applies an event and shows it.
-    fn note(&mut self, event: Event, frontend: &mut dyn Frontend) {
-        self.state.apply(&event);
-        frontend.event(&self.id, &event);
-        self.unstored.push(event);
-    }
-
-    fn store_events(&mut self) -> Result<(), HarnessError> {
-        if !self.unstored.is_empty() {
-            self.store.append(&self.id, &self.unstored)?;
-            self.unstored.clear();
+        if self.state.status() == Status::Cancelled {
+            control::cancel_trees(&self.store, std::slice::from_ref(&self.id), Some(&self.id))?;
         }
         Ok(())
     }
 
-    /// Marks a run as cancelled. For a process that must end before it could close the run.
-    pub fn cancel(state: &Path, id: &str) -> Result<(), HarnessError> {
-        Store::open(state)?.append(id, &[Event::RunCancelled])
+    fn has_work(&self, session: &Session<'_>) -> bool {
+        match (self.state.status(), self.state.next(u32::MAX)) {
+            (Status::Done, _) => false,
+            (Status::Failed | Status::Cancelled, _) => session.revives,
+            (_, Step::AwaitPerson(_)) => session.frontend.is_attended(),
+            _ => true,
+        }
+    }
+
+    /// Nothing of it is stored yet.
+    fn is_unborn(&self) -> bool {
+        matches!(self.unstored.first(), Some(Event::RunStarted(_)))
+    }
+
+    pub(crate) fn fail(
+        &mut self,
+        reason: &str,
+        frontend: &dyn Frontend,
+    ) -> Result<(), HarnessError> {
+        self.note(Event::RunFailed { reason: reason.to_owned() }, frontend);
+        self.store_events()
+    }
+
+    /// Moves the mail, with the cancellation in it, into the log of a run that nobody drives.
+    pub(crate) fn close_cancelled(mut self) -> Result<(), HarnessError> {
+        self.take_mail()?.into_iter().for_each(|event| self.keep(event));
+        self.store_events()
+    }
+
+    fn collect_mail(&mut self, frontend: &dyn Frontend) -> Result<(), HarnessError> {
+        for event in self.take_mail()? {
+            if !(matches!(event, Event::RunCancelled) && self.state.status().has_ended()) {
+                self.note(event, frontend);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_mail(&mut self) -> Result<Vec<Event>, HarnessError> {
+        let (ids, events): (Vec<_>, _) =
+            self.store.mail(&self.id, self.collected.0)?.into_iter().unzip();
+        self.collected = ids.last().map_or(self.collected, |id| (*id, true));
+        Ok(events)
+    }
+
+    /// Applies an event and shows it.
+    fn note(&mut self, event: Event, frontend: &dyn Frontend) {
+        self.state.apply(&event);
+        frontend.event(self, &event);
+        self.unstored.push(event);
+    }
+
+    fn keep(&mut self, event: Event) {
+        self.state.apply(&event);
+        self.unstored.push(event);
+    }
+
+    pub fn store_events(&mut self) -> Result<(), HarnessError> {
+        let (collected, is_undropped) = self.collected;
+        if !self.unstored.is_empty() || is_undropped {
+            self.store.append(
+                &self.id,
+                &self.unstored,
+                self.state.status(),
+                if is_undropped { collected } else { 0 },
+            )?;
+            self.unstored.clear();
+            self.collected.1 = false;
+        }
+        Ok(())
+    }
+
+    /// The run that a person or a schedule started, to which the budget belongs.
+    pub fn root(&self) -> &str {
+        self.task.parent.as_ref().map_or(&self.id, |parent| &parent.root)
     }
 }

@@ -1,40 +1,55 @@
 //! A run's state as a fold over its events, and the step that follows from it. No I/O.
 
-use std::collections::{HashSet, VecDeque};
+pub(crate) mod conversation;
+mod progress;
+
+use std::mem;
 
 use sentinel_muzzle::{Message, Stop, ToolCall};
 use sentinel_policy::Digest;
 
-use crate::event::{Event, Outcome, PendingApproval, Status, Task};
+pub use self::conversation::Conversation;
+use self::progress::Progress;
+use crate::Task;
+use crate::event::{Event, Intent, Outcome, PendingApproval, Status, ToolResult};
 
-/// A call that has brought nothing new this many times, with nothing new in between, is refused.
-const MAX_REPEATS: usize = 2;
-/// This many unusable or looping calls in a row end the run.
-const MAX_INVALID: u32 = 5;
-/// So does this many calls in a row that each gave an earlier result again.
-const MAX_STALE: usize = 40;
-
+#[derive(Default)]
 pub struct State {
-    pub task: Option<Task>,
-    pub status: Status,
-    pub messages: Vec<Message>,
+    pub task: Task,
+    pub conversation: Conversation,
     /// The name of the model last used.
     pub model: Option<String>,
     pub answer: Option<String>,
     pub error: Option<String>,
-    /// The budget that has parked the run, in words.
-    pub over_budget: Option<String>,
-    pub(crate) budget_extensions: u32,
-    /// The calls of the last reply that have no result yet.
-    open: VecDeque<ToolCall>,
-    finished_calls: u32,
-    pub(crate) stage: Stage,
-    /// An attempt at the first open call started and left no result.
-    pub(crate) attempted: bool,
-    progress: Progress,
+    ended: Option<Status>,
+    /// It waits for a budget or for children, until it is taken up again.
+    parked: Option<Status>,
+    pub(crate) system: String,
+    /// The model has not yet replied to this message or summary, so its prompt may change for free.
+    pub(crate) is_fresh: bool,
+    /// The calls of the last reply, until all have a result.
+    pub(crate) open: Vec<Open>,
+    pub(crate) calls: u32,
+    /// What people said while calls were open. Providers want the results first.
+    held_back: Vec<String>,
+    /// Actions that may have run although no event says so.
+    pub(crate) suspects: Vec<Digest>,
+    /// How long the trail was when the run was last taken up.
+    pub(crate) trail_bytes: u64,
+    pub(crate) progress: Progress,
 }
 
-/// How far the first open call has come.
+#[derive(Clone)]
+pub(crate) struct Open {
+    pub number: u32,
+    pub call: ToolCall,
+    pub stage: Stage,
+    /// An attempt started and left no result.
+    pub attempted: bool,
+    pub follow_up: Option<(ToolResult, ToolCall)>,
+}
+
+/// How far a call has come.
 #[derive(Clone, Default)]
 pub(crate) enum Stage {
     #[default]
@@ -43,162 +58,225 @@ pub(crate) enum Stage {
     Approved(PendingApproval),
     Denied(Option<String>),
     Questioning(String),
-}
-
-/// What the limits count. A person who resumes a run that they stopped starts them afresh.
-#[derive(Default)]
-struct Progress {
-    replies: u32,
-    invalid: u32,
-    results: HashSet<(Digest, Digest)>,
-    stale: Vec<Digest>,
+    Answered(String),
+    Delegated(String, Box<Task>),
+    Finished(ToolResult),
 }
 
 pub(crate) enum Step {
     CallModel,
-    Call { number: u32, call: ToolCall, looping: bool },
-    AwaitApproval(PendingApproval),
-    AwaitAnswer { number: u32, question: String },
-    Finish(Event),
+    CallTools,
+    /// For the need with this id.
+    AwaitPerson(String),
+    Finish(Box<Event>),
     Stop,
 }
 
 impl State {
     pub fn of<'a>(events: impl IntoIterator<Item = &'a Event>) -> Self {
-        let mut state = Self {
-            task: None,
-            status: Status::Running,
-            messages: Vec::new(),
-            model: None,
-            answer: None,
-            error: None,
-            over_budget: None,
-            budget_extensions: 0,
-            open: VecDeque::new(),
-            finished_calls: 0,
-            stage: Stage::New,
-            attempted: false,
-            progress: Progress::default(),
-        };
+        let mut state = Self::default();
         events.into_iter().for_each(|event| state.apply(event));
         state
     }
 
-    pub fn pending_approval(&self) -> Option<&PendingApproval> {
-        match (&self.stage, self.status) {
-            (Stage::Asking(pending), Status::WaitingApproval) => Some(pending),
+    pub fn status(&self) -> Status {
+        let waiting = self.open.iter().find_map(|open| match open.stage {
+            Stage::Asking(_) => Some(Status::WaitingApproval),
+            Stage::Questioning(_) => Some(Status::WaitingInput),
             _ => None,
-        }
-    }
-
-    pub fn pending_question(&self) -> Option<&str> {
-        match (&self.stage, self.status) {
-            (Stage::Questioning(question), Status::WaitingInput) => Some(question),
-            _ => None,
-        }
+        });
+        self.ended.or(waiting).or(self.parked).unwrap_or(Status::Running)
     }
 
     pub(crate) fn apply(&mut self, event: &Event) {
         match event {
             Event::RunStarted(task) => {
-                self.messages.push(Message::User { content: task.task.clone() });
-                self.task = Some(task.clone());
+                self.task = (**task).clone();
+                self.begin_turn(&task.task);
             }
-            Event::RunResumed if matches!(self.status, Status::Failed | Status::Cancelled) => {
-                // An unusable last reply is asked for again, and so is whatever a person left open.
-                self.messages.pop_if(|last| {
-                    self.error.is_some()
-                        && matches!(last, Message::Assistant(it) if it.calls.is_empty())
-                });
-                (self.progress, self.error, self.stage) = (Progress::default(), None, Stage::New);
+            Event::RunResumed => self.resume(),
+            Event::UserMessage { text, .. } if self.ended.is_some() => self.begin_turn(text),
+            Event::Steered { text, .. } if self.ended == Some(Status::Done) => {
+                self.begin_turn(text)
+            }
+            Event::UserMessage { text, .. } | Event::Steered { text, .. } => {
+                self.progress = Progress::default();
+                self.held_back.push(text.clone());
             }
             Event::ModelChosen { name, .. } => self.model = Some(name.clone()),
-            Event::ModelReplied(reply) => {
-                self.progress.replies += 1;
-                self.open = reply.calls.iter().cloned().collect();
-                self.messages.push(Message::Assistant(reply.clone()));
+            Event::SecurityAttestation(attestation) => {
+                self.trail_bytes =
+                    attestation.get("trail_bytes").and_then(|it| it.as_u64()).unwrap_or(0);
             }
-            Event::ApprovalRequested(pending) => self.stage = Stage::Asking(pending.clone()),
-            Event::ApprovalAnswered { approved, note, .. } => {
-                if let Stage::Asking(pending) = std::mem::take(&mut self.stage) {
-                    self.stage = if *approved {
-                        Stage::Approved(pending)
-                    } else {
-                        Stage::Denied(note.clone())
-                    };
+            Event::Briefed { system } => self.system.clone_from(system),
+            Event::ModelReplied(reply) => {
+                let open = |(call, number): (&ToolCall, u32)| Open {
+                    number,
+                    call: call.clone(),
+                    stage: Stage::New,
+                    attempted: false,
+                    follow_up: None,
+                };
+                self.open = reply.calls.iter().zip(self.calls + 1..).map(open).collect();
+                self.calls += self.open.len() as u32;
+                self.progress.replies += 1;
+                self.is_fresh = false;
+                self.conversation.push(Message::Assistant(reply.clone()));
+            }
+            Event::Compacted { text, kept } => {
+                self.conversation.compact(text, *kept);
+                self.is_fresh = true;
+            }
+            Event::ApprovalRequested(pending) => {
+                self.advance(pending.call, Stage::Asking(pending.clone()))
+            }
+            Event::QuestionAsked { id, call, .. } => {
+                self.advance(*call, Stage::Questioning(id.clone()))
+            }
+            Event::ApprovalAnswered { id, approved, note, .. } => {
+                self.answer(id, |stage| match stage {
+                    Stage::Asking(pending) if *approved => Stage::Approved(pending),
+                    _ => Stage::Denied(note.clone()),
+                })
+            }
+            Event::QuestionAnswered { id, answer, .. } => {
+                self.answer(id, |_| Stage::Answered(answer.clone()))
+            }
+            Event::ToolStarted { call, .. } => self.attempt(*call),
+            Event::ToolFinished { call, result, .. } => {
+                self.advance(*call, Stage::Finished(result.clone()))
+            }
+            Event::IntentsFound { intents } => self.suspect(intents),
+            Event::Delegated { call, child, task } => {
+                self.advance(*call, Stage::Delegated(child.clone(), task.clone()))
+            }
+            Event::FollowUp { call, result, request } => {
+                if let Some(open) = self.open.iter_mut().find(|it| it.number == *call) {
+                    (open.stage, open.follow_up) =
+                        (Stage::New, Some((result.clone(), request.clone())));
                 }
             }
-            Event::QuestionAsked { question, .. } => {
-                self.stage = Stage::Questioning(question.clone())
+            Event::BudgetReached { .. } => self.parked = Some(Status::WaitingInput),
+            Event::BudgetExtended { .. } => self.parked = None,
+            Event::AwaitingChildren { status } => self.parked = Some(*status),
+            Event::RunDone { answer } => {
+                (self.ended, self.answer) = (Some(Status::Done), Some(answer.clone()))
             }
-            // Starting uses the approval up, so a second attempt needs a second one.
-            Event::ToolStarted { .. } => (self.stage, self.attempted) = (Stage::New, true),
-            Event::ToolFinished { result, .. } => self.finish_call(result.outcome, &result.output),
-            Event::BudgetReached { message } => self.over_budget = Some(message.clone()),
-            Event::BudgetExtended { .. } => self.budget_extensions += 1,
-            Event::RunDone { answer } => self.answer = Some(answer.clone()),
-            Event::RunFailed { reason } => self.error = Some(reason.clone()),
-            Event::RunResumed
-            | Event::RunCancelled
-            | Event::FsSandbox(_)
-            | Event::SecurityAttestation(_)
-            | Event::Warning { .. } => {}
+            Event::RunFailed { reason } => {
+                (self.ended, self.error) = (Some(Status::Failed), Some(reason.clone()))
+            }
+            Event::RunCancelled => self.ended = self.ended.or(Some(Status::Cancelled)),
+            Event::FsSandbox(_) | Event::Warning { .. } | Event::ChildEnded { .. } => {}
         }
-        self.status = event.status().unwrap_or(self.status);
-        self.over_budget.take_if(|_| self.status != Status::WaitingInput);
+        self.deliver();
     }
 
-    fn finish_call(&mut self, outcome: Outcome, output: &str) {
-        let Some(call) = self.open.pop_front() else { return };
-        let progress = &mut self.progress;
-        if outcome == Outcome::Invalid {
-            progress.invalid += 1;
-        } else if progress.results.insert((identity(&call), Digest::of(output))) {
-            (progress.invalid, progress.stale) = (0, Vec::new());
-        } else {
-            progress.stale.push(identity(&call));
+    fn begin_turn(&mut self, text: &str) {
+        for open in self.open.iter_mut().filter(|it| !it.is_finished()) {
+            let began = open.attempted || matches!(open.stage, Stage::Delegated(..));
+            let fate = if began {
+                "it may have taken effect, in whole or in part"
+            } else {
+                "it did not run"
+            };
+            open.stage = Stage::Finished(ToolResult::new(
+                Outcome::Error,
+                format!("the run was stopped before this call ended; {fate}"),
+            ));
         }
-        let (content, error) = (output.to_owned(), outcome != Outcome::Ok);
-        self.messages.push(Message::Tool { id: call.id, name: call.name, content, error });
-        self.finished_calls += 1;
-        (self.stage, self.attempted) = (Stage::New, false);
+        self.held_back.push(text.to_owned());
+        (self.ended, self.parked, self.answer, self.error) = (None, None, None, None);
+        (self.progress, self.is_fresh) = (Progress::default(), true);
+    }
+
+    fn resume(&mut self) {
+        self.parked = None;
+        if self.ended.take_if(|status| *status != Status::Done).is_none() {
+            return;
+        }
+        // An unusable last reply is asked for again, and so is whatever a person left open.
+        if self.error.take().is_some() {
+            self.conversation.retract();
+        }
+        self.progress = Progress::default();
+        let is_asked = |it: &&mut Open| {
+            matches!(it.stage, Stage::Asking(_) | Stage::Approved(_) | Stage::Questioning(_))
+        };
+        self.open.iter_mut().filter(is_asked).for_each(|open| open.stage = Stage::New);
+    }
+
+    fn advance(&mut self, call: u32, stage: Stage) {
+        if let Some(open) = self.open.iter_mut().find(|it| it.number == call) {
+            open.stage = stage;
+        }
+    }
+
+    fn answer(&mut self, id: &str, next: impl FnOnce(Stage) -> Stage) {
+        if let Some(open) = self.open.iter_mut().find(|it| it.need() == Some(id)) {
+            open.stage = next(mem::take(&mut open.stage));
+        }
+    }
+
+    /// Starting uses the approval up, so a second attempt needs a second one.
+    fn attempt(&mut self, call: u32) {
+        if let Some(open) = self.open.iter_mut().find(|it| it.number == call) {
+            (open.stage, open.attempted) = (Stage::New, true);
+        }
+    }
+
+    fn suspect(&mut self, intents: &[Intent]) {
+        let (known, lost): (Vec<_>, Vec<_>) = intents.iter().partition(|it| it.call <= self.calls);
+        known.iter().for_each(|intent| self.attempt(intent.call));
+        self.suspects.extend(lost.iter().map(|intent| intent.digest));
+        if !lost.is_empty() {
+            let calls: String =
+                lost.iter().map(|it| format!("\n- {} {:?}", it.tool, it.subject)).collect();
+            self.held_back.push(format!(
+                "[Sentinel: the machine went down and your last steps were lost. You had started these calls, and their outcome is unknown, so check before you go on:{calls}]"
+            ));
+        }
+    }
+
+    /// Once every call has a result, the results join the conversation in the order of the calls.
+    fn deliver(&mut self) {
+        if !self.open.iter().all(Open::is_finished) {
+            return;
+        }
+        for Open { call, stage, .. } in mem::take(&mut self.open) {
+            let Stage::Finished(result) = stage else { continue };
+            self.progress.count(&call, &result);
+            let (content, error) = (result.output, result.outcome != Outcome::Ok);
+            self.conversation.push(Message::Tool { id: call.id, name: call.name, content, error });
+        }
+        self.held_back
+            .drain(..)
+            .for_each(|content| self.conversation.push(Message::User { content }));
     }
 
     pub(crate) fn next(&self, max_steps: u32) -> Step {
-        let fail = |reason: String| Step::Finish(Event::RunFailed { reason });
-        let Progress { replies, invalid, stale, .. } = &self.progress;
-        if matches!(self.status, Status::Done | Status::Failed | Status::Cancelled)
-            || self.over_budget.is_some()
-        {
+        let fail = |reason: String| Step::Finish(Event::RunFailed { reason }.into());
+        if self.ended.or(self.parked).is_some() {
             return Step::Stop;
         }
-        if let Some(call) = self.open.front() {
-            let number = self.finished_calls + 1;
-            return match &self.stage {
-                Stage::Asking(pending) => Step::AwaitApproval(pending.clone()),
-                Stage::Questioning(question) => {
-                    Step::AwaitAnswer { number, question: question.clone() }
-                }
-                Stage::New | Stage::Approved(_) | Stage::Denied(_) => {
-                    let this = identity(call);
-                    let looping =
-                        stale.iter().filter(|earlier| **earlier == this).count() >= MAX_REPEATS;
-                    Step::Call { number, call: call.clone(), looping }
-                }
-            };
+        if !self.open.is_empty() {
+            return self
+                .open
+                .iter()
+                .find_map(Open::need)
+                .map_or(Step::CallTools, |id| Step::AwaitPerson(id.to_owned()));
         }
         let help = "\n help: `sentinel resume` tries again, and takes `--model` for another model";
-        match self.messages.last() {
+        match self.conversation.window().last() {
             Some(Message::Assistant(reply)) => match reply.stop {
                 Stop::Length => fail("the model's answer was cut at its limit on tokens\n help: raise the model's `max_output_tokens` or `context_tokens`, then resume".to_owned()),
                 Stop::Refusal => fail(format!("the provider refused to answer{help}")),
                 Stop::Complete if reply.content.trim().is_empty() => fail(format!("the model gave an empty reply{help}")),
-                Stop::Complete => Step::Finish(Event::RunDone { answer: reply.content.clone() }),
+                Stop::Complete => Step::Finish(Event::RunDone { answer: reply.content.clone() }.into()),
             },
-            _ if *invalid >= MAX_INVALID || stale.len() >= MAX_STALE => {
+            _ if self.progress.is_stuck() => {
                 fail(format!("the model is stuck in a loop: it keeps making repeated or unusable tool calls{help}"))
             }
-            _ if *replies >= max_steps => {
+            _ if self.progress.replies >= max_steps => {
                 fail(format!("the run reached its limit of {max_steps} steps\n help: `sentinel resume` allows as many again; `max_steps` sets the limit"))
             }
             _ => Step::CallModel,
@@ -206,6 +284,20 @@ impl State {
     }
 }
 
-fn identity(call: &ToolCall) -> Digest {
-    Digest::of([call.name.as_str(), &call.arguments].join("\n"))
+impl Open {
+    pub(crate) fn is_finished(&self) -> bool {
+        matches!(self.stage, Stage::Finished(_))
+    }
+
+    /// What is to be done for it now.
+    pub(crate) fn request(&self) -> &ToolCall {
+        self.follow_up.as_ref().map_or(&self.call, |(_, request)| request)
+    }
+
+    fn need(&self) -> Option<&str> {
+        match &self.stage {
+            Stage::Asking(PendingApproval { id, .. }) | Stage::Questioning(id) => Some(id),
+            _ => None,
+        }
+    }
 }

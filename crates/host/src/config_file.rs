@@ -1,14 +1,13 @@
 //! Reads and edits `sentinel.yaml` by dotted keys. An edit is saved only if the result is valid.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use sentinel_guard::{GuardError, Places, read_text};
+use sentinel_guard::Places;
+use sentinel_harness::yaml_file::{self, Step, YamlFile, parse};
 use sentinel_harness::{HarnessError, Settings};
-use sentinel_policy::yaml;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::HostError;
-use crate::yaml_text::{self, Step};
 
 /// What applies to a key that is not set.
 const DEFAULTS: &str = "
@@ -29,38 +28,28 @@ muzzle:
   tool_calls: allow
 ";
 
-pub struct ConfigFile {
-    pub path: PathBuf,
-    /// With line feeds alone.
-    text: String,
-    has_crlf: bool,
-    /// As it was read.
-    original: String,
-}
+pub struct ConfigFile(YamlFile);
 
 impl ConfigFile {
     /// The file need not exist, or be valid: an edit may be what repairs it.
     pub fn open() -> Result<Self, HostError> {
         let places = Places::discover()?;
-        let path = places.config.clone().unwrap_or_else(|| places.default_config());
-        let text = read_text(&path)?.unwrap_or_default();
-        Ok(Self {
-            path,
-            has_crlf: text.contains("\r\n"),
-            text: text.replace("\r\n", "\n"),
-            original: text,
-        })
+        Ok(Self(YamlFile::open(places.config.clone().unwrap_or_else(|| places.default_config()))?))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0.path
     }
 
     /// The settings as they would be after saving.
     pub fn settings(&self) -> Result<Settings, HostError> {
-        Ok(Settings::of_text(&self.path, &self.text)?)
+        Ok(Settings::of_text(self.path(), self.0.text())?)
     }
 
     /// The value as YAML, or its default.
     pub fn get(&self, key: &str) -> Result<String, HostError> {
         let path = self.path_of(key)?;
-        yaml_text::get(&self.text, &path).or_else(|| yaml_text::get(DEFAULTS, &path)).ok_or_else(
+        yaml_file::get(self.0.text(), &path).or_else(|| yaml_file::get(DEFAULTS, &path)).ok_or_else(
             || {
                 HostError::invalid(
                     format!("`{key}` is not set"),
@@ -74,7 +63,7 @@ impl ConfigFile {
         let text = self.get(key)?;
         // Untyped, YAML takes these two words for booleans.
         let is_word = matches!(text.as_str(), "on" | "off");
-        Ok(parse(&self.path, &text).ok().filter(|_| !is_word).unwrap_or(text.into()))
+        Ok(parse(self.path(), &text).ok().filter(|_| !is_word).unwrap_or(text.into()))
     }
 
     /// `value` is YAML. Whatever is not a list, a mapping or a plain word is taken as text.
@@ -86,7 +75,7 @@ impl ConfigFile {
             _ if value.starts_with(['[', '{', '"', '\'']) && !value.contains('\n') => {
                 value.to_owned()
             }
-            _ => yaml_text::written(&value.into()),
+            _ => yaml_file::written(&value.into()),
         };
         self.set_written(&self.path_of(key)?, &written)
     }
@@ -97,12 +86,12 @@ impl ConfigFile {
         let names = self.model_names()?;
         let Some(index) = names.iter().position(|it| it == name) else {
             return self
-                .set_written(&[models, Step::Item(names.len())], &yaml_text::written(alias));
+                .set_written(&[models, Step::Item(names.len())], &yaml_file::written(alias));
         };
         alias.as_object().into_iter().flatten().try_for_each(|(key, value)| {
             self.set_written(
                 &[models.clone(), Step::Item(index), Step::Key(key.clone())],
-                &yaml_text::written(value),
+                &yaml_file::written(value),
             )
         })
     }
@@ -110,25 +99,18 @@ impl ConfigFile {
     pub fn remove_model(&mut self, name: &str) -> Result<(), HostError> {
         let index = self.model_names()?.iter().position(|it| it == name);
         let index = index.ok_or_else(|| HarnessError::NoAlias(name.to_owned()))?;
-        let mut expected = parse(&self.path, &self.text)?;
-        if let Some(Value::Array(models)) = expected.get_mut("models") {
-            models.remove(index);
-        }
-        let was_default = expected.get("default_leader_model").is_some_and(|it| it == name);
-        self.adopt(
-            yaml_text::remove_item(&self.text, &[Step::Key("models".to_owned())], index),
-            expected,
-        )?;
+        let was_default = self.0.value()?.get("default_leader_model").is_some_and(|it| it == name);
+        self.0.remove_item("models", index)?;
         // A name that is no alias would be taken for an Ollama tag.
         if was_default { self.set("default_leader_model", "\"\"") } else { Ok(()) }
     }
 
     pub fn model_names(&self) -> Result<Vec<String>, HostError> {
-        let document = parse(&self.path, &self.text)?;
+        let document = self.0.value()?;
         let models = document.get("models").and_then(Value::as_array).into_iter().flatten();
         let name = |index| {
-            yaml_text::get(
-                &self.text,
+            yaml_file::get(
+                self.0.text(),
                 &[Step::Key("models".to_owned()), Step::Item(index), Step::Key("name".to_owned())],
             )
         };
@@ -137,16 +119,7 @@ impl ConfigFile {
 
     pub fn save(&self) -> Result<(), HostError> {
         self.settings()?;
-        let text = if self.has_crlf { self.text.replace('\n', "\r\n") } else { self.text.clone() };
-        let directory = self.path.ancestors().skip(1).find_map(|it| std::fs::File::open(it).ok());
-        let _lock = directory.inspect(|it| _ = it.lock());
-        if read_text(&self.path)?.unwrap_or_default() != self.original {
-            return Err(HostError::invalid(
-                format!("`{}` changed meanwhile, so nothing was saved", self.path.display()),
-                "run the command again",
-            ));
-        }
-        Ok(sentinel_guard::replace(&self.path, text)?)
+        Ok(self.0.save()?)
     }
 
     /// After `models` comes an alias's name, which may itself hold dots, or its place.
@@ -183,57 +156,6 @@ impl ConfigFile {
     }
 
     fn set_written(&mut self, path: &[Step], written: &str) -> Result<(), HostError> {
-        let mut expected = parse(&self.path, &self.text)?;
-        let place = path.iter().try_fold(&mut expected, |value, step| {
-            if value.is_null() {
-                *value = if matches!(step, Step::Key(_)) { json!({}) } else { json!([]) };
-            }
-            match (value, step) {
-                (Value::Object(fields), Step::Key(key)) => {
-                    Some(fields.entry(key).or_insert(Value::Null))
-                }
-                (Value::Array(items), Step::Item(index)) => {
-                    items.extend((*index == items.len()).then_some(Value::Null));
-                    items.get_mut(*index)
-                }
-                _ => None,
-            }
-        });
-        let place = place.ok_or_else(|| {
-            HostError::invalid(
-                "that key leads into a value that has no such part",
-                "`sentinel config get` shows the value",
-            )
-        })?;
-        *place = parse(Path::new("the value"), written)?;
-        self.adopt(yaml_text::set(&self.text, path, written), expected)
+        Ok(self.0.set(path, written)?)
     }
-
-    /// A second parser must find in the new text exactly what was meant.
-    fn adopt(&mut self, text: Option<String>, mut expected: Value) -> Result<(), HostError> {
-        let text = text.filter(|text| {
-            let mut found = parse(&self.path, text).unwrap_or_default();
-            // A list that has lost its last item is written as nothing.
-            for models in
-                [&mut found, &mut expected].into_iter().filter_map(|it| it.get_mut("models"))
-            {
-                *models = if models.is_null() { json!([]) } else { models.take() };
-            }
-            found == expected
-        });
-        self.text = text.ok_or_else(|| {
-            HostError::invalid(
-                format!(
-                    "`{}` is laid out in a way that cannot be edited safely here",
-                    self.path.display()
-                ),
-                "make this change in an editor",
-            )
-        })?;
-        Ok(())
-    }
-}
-
-fn parse(file: &Path, text: &str) -> Result<Value, GuardError> {
-    Ok(yaml::parse(file, text.as_bytes())?)
 }

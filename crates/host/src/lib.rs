@@ -7,7 +7,6 @@ pub mod doctor;
 mod error;
 pub mod keys;
 pub mod setup;
-mod yaml_text;
 
 pub use config_file::ConfigFile;
 pub use error::HostError;

@@ -87,7 +87,7 @@ pub(crate) fn ping(settings: &Settings, model: Model, agent: &str) -> Result<(),
     let (gateway, _) = gateway::for_person(settings, agent)?;
     let mut muzzle = Muzzle::new(gateway, Model { silence, ..model }, Vec::new())?;
     let parameters = json!({"type": "object", "properties": {"word": {"type": "string"}}});
-    let tools = [ToolSpec { name: "say", description: "Say a word.", parameters }];
+    let tools = [ToolSpec { name: "say".into(), description: "Say a word.".into(), parameters }];
     let messages = [Message::User { content: "Say ok.".to_owned() }];
     let reply = muzzle.complete(
         &Prompt { system: "Answer in one word.", tools: &tools, messages: &messages },

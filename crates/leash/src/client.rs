@@ -1,6 +1,6 @@
 //! An HTTP client that opens no connection of its own: it is handed each one.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
@@ -30,9 +30,8 @@ const IDLE_CONNECTIONS: usize = 64;
 /// How often a wait for a server looks at [`is_stopped`].
 pub const GLANCE: Duration = Duration::from_millis(100);
 
-static STOPPED: AtomicBool = AtomicBool::new(false);
-
 thread_local! {
+    static STOP: RefCell<Option<Arc<AtomicBool>>> = const { RefCell::new(None) };
     /// The HTTP client has no way to change a timeout in the middle of a body.
     static PATIENCE: Cell<Option<Duration>> = const { Cell::new(None) };
 }
@@ -58,13 +57,13 @@ pub fn agent(connector: Connector, silence: Duration) -> Agent {
     })
 }
 
-/// Ends every wait for a server, now and later. For a process that is about to exit.
-pub fn stop() {
-    STOPPED.store(true, Ordering::SeqCst);
+/// From now on, this thread's waits for a server end once `stop` is set.
+pub fn obey(stop: Arc<AtomicBool>) {
+    STOP.set(Some(stop));
 }
 
 pub fn is_stopped() -> bool {
-    STOPPED.load(Ordering::SeqCst)
+    STOP.with_borrow(|stop| stop.as_ref().is_some_and(|it| it.load(Ordering::SeqCst)))
 }
 
 /// Runs `read`, in which this thread's clients give up on a server that is silent for `silence`.

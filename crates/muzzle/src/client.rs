@@ -109,6 +109,10 @@ impl Muzzle {
         }
     }
 
+    pub fn context_tokens(&self) -> u32 {
+        self.current.upstream.model.context()
+    }
+
     /// The endpoint as it may be shown and stored: without a password or a query.
     pub fn origin(&self) -> String {
         self.current.upstream.origin()

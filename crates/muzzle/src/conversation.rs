@@ -9,9 +9,10 @@ pub struct Prompt<'a> {
     pub messages: &'a [Message],
 }
 
+#[derive(Clone)]
 pub struct ToolSpec {
-    pub name: &'static str,
-    pub description: &'static str,
+    pub name: String,
+    pub description: String,
     /// A JSON Schema.
     pub parameters: Value,
 }

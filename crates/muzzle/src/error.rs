@@ -70,6 +70,14 @@ impl MuzzleError {
         !matches!(self, Self::Blocked(_) | Self::Request(_) | Self::Budget(_) | Self::Record(_))
     }
 
+    /// The conversation does not fit the model's context. Providers say so only in prose.
+    pub fn is_overflow(&self) -> bool {
+        let Self::Status { status: 400 | 413, message, .. } = self else { return false };
+        ["context", "too long", "too large", "number of tokens"]
+            .iter()
+            .any(|it| message.to_lowercase().contains(it))
+    }
+
     pub(crate) fn rejects_reasoning(&self) -> bool {
         let Self::Status { status: 400, message, .. } = self else { return false };
         ["thinking", "reasoning", "encrypted content"]

@@ -69,6 +69,15 @@ impl Model {
             silence: SILENCE,
         }
     }
+
+    /// In tokens. Ollama is told this size, because its own default is too small for tools.
+    pub(crate) fn context(&self) -> u32 {
+        self.context_tokens.unwrap_or(match self.provider {
+            Provider::Ollama => 16_384,
+            Provider::OpenAi => 128_000,
+            Provider::Anthropic | Provider::Gemini => 200_000,
+        })
+    }
 }
 
 impl Provider {

@@ -14,6 +14,7 @@ use crate::{floor, path, text};
 #[derive(Clone, Debug)]
 pub struct Policy {
     lent: Vec<PathBuf>,
+    entrusted: Vec<PathBuf>,
     layers: Vec<Layer>,
     withheld: Vec<PathBuf>,
     locations: Locations,
@@ -72,11 +73,23 @@ impl Policy {
         }
         withheld.sort();
         withheld.dedup();
-        let mut policy =
-            Self { lent: Vec::new(), layers, withheld, locations, digest: Digest::of("") };
-        let documents: Vec<_> = policy.files().into_iter().map(|layer| &layer.document).collect();
-        policy.digest = Digest::of(json!([floor::VERSION, documents]).to_string());
+        let mut policy = Self {
+            lent: Vec::new(),
+            entrusted: Vec::new(),
+            layers,
+            withheld,
+            locations,
+            digest: Digest::of(""),
+        };
+        policy.revise(|_| {});
         policy
+    }
+
+    /// Changes the layers. One that is added is taken as accepted.
+    pub fn revise(&mut self, change: impl FnOnce(&mut Vec<Layer>)) {
+        change(&mut self.layers);
+        let documents: Vec<_> = self.files().into_iter().map(|layer| &layer.document).collect();
+        self.digest = Digest::of(json!([floor::VERSION, documents]).to_string());
     }
 
     /// Identifies the rules in force, whatever their files' comments and layout.
@@ -108,6 +121,11 @@ impl Policy {
     /// Exempts a run's own directory within the state, for reading.
     pub fn lend(&mut self, path: PathBuf) {
         self.lent.push(path);
+    }
+
+    /// Exempts a workspace within the state from the rule on the state, and from no other.
+    pub fn entrust(&mut self, path: PathBuf) {
+        self.entrusted.push(path);
     }
 
     /// Exempts a granted path from the floor's rule on system paths.
@@ -163,6 +181,7 @@ impl Policy {
     /// True within Sentinel's state and configuration, which nothing can grant.
     pub fn is_private(&self, path: &Path) -> bool {
         self.locations.private.iter().any(|private| path.starts_with(private))
+            && !self.entrusted.iter().any(|it| path.starts_with(it))
     }
 
     /// A quick test for someone walking down a tree: where it gives false for an entry's name,

@@ -54,7 +54,7 @@ impl Executor {
     }
 
     /// Unlike an id, the descriptors stay safe to use after the executor has gone.
-    pub(crate) fn killer(&self) -> io::Result<impl Fn() + Send + use<>> {
+    pub(crate) fn killer(&self) -> io::Result<impl Fn() + Send + Sync + use<>> {
         let open = || process::pidfd_open(self.pid, PidfdFlags::empty());
         let (process, socket) =
             ((self.mode == Mode::Full).then(open).transpose()?, self.socket.try_clone()?);

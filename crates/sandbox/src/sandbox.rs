@@ -47,7 +47,7 @@ impl Sandbox {
     }
 
     /// A function that does the same from any thread, which ends every wait on this sandbox.
-    pub fn killer(&self) -> Result<impl Fn() + Send + use<>, SandboxError> {
+    pub fn killer(&self) -> Result<impl Fn() + Send + Sync + use<>, SandboxError> {
         Ok(self.executor.killer()?)
     }
 

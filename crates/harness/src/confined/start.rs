@@ -1,20 +1,20 @@
 //! From the policy, the flags and what is remembered to a running sandbox.
 
-use std::cell::Cell;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sentinel_guard::record::Event;
-use sentinel_guard::{Extra, Gate, Identity, Places, Project, Recorder};
+use sentinel_guard::{Gate, Identity, Places, Project, Recorder};
 use sentinel_leash::{Connector, Extras, Leash};
 use sentinel_policy::document::Grants;
 use sentinel_policy::{Policy, path};
 use sentinel_sandbox::{Cgroup, Confinement, Environment, Launch, Mode, Options, Plan, git};
 use serde_json::json;
 
-use super::{Confined, Purpose, Scope, furnish};
+use super::{Confined, Perimeter, Purpose, furnish, rules};
+use crate::agent::is_kept_workspace;
 use crate::egress::{EgressLog, SandboxNetwork};
 use crate::live::{self, Live, Running};
 use crate::{HarnessError, Remembered, Settings, models, undo};
@@ -26,21 +26,17 @@ impl Confined {
     pub(crate) fn start(
         mut launch: Launch,
         settings: &Settings,
-        scope: &Scope,
+        perimeter: &Perimeter,
         purpose: &Purpose<'_>,
     ) -> Result<Self, HarnessError> {
-        let Settings { places, config } = settings;
+        let Settings { places, config, .. } = settings;
         let mut gaps: Vec<_> = settings.gaps()?.into_iter().map(str::to_owned).collect();
         // A dead run may have left a policy file, so this comes before any is read.
         let mut warnings = live::recover(places);
-        let project = Project::containing(&scope.workspace)?;
+        let project = rules::project(places, &perimeter.workspace)?;
         let (id, remembered) = (project.id()?, Remembered::of(places, &project)?);
-        let mut policy = project.policy(
-            places,
-            config.document(),
-            scope.policy.as_deref().map_or(Extra::None, Extra::Added),
-        )?;
-        let flags = scope
+        let mut policy = rules::policy(settings, &project, perimeter, purpose)?;
+        let flags = perimeter
             .grants
             .clone()
             .anchored(|it| path::absolute(it, &project.workspace, &places.home));
@@ -48,6 +44,13 @@ impl Confined {
         grants.join(flags.clone());
         grants.hosts.extend(remembered.hosts);
         grants.write.extend(furnish::implied_writes(&project));
+        let named = grants
+            .read
+            .iter()
+            .chain(&grants.write)
+            .chain(&purpose.overseen)
+            .chain([&project.workspace]);
+        named.filter(|it| is_kept_workspace(places, it)).for_each(|it| policy.entrust(it.clone()));
         // The executor gets ready meanwhile.
         let mut plan = Plan::new(&project.workspace, &grants, &mut policy)?;
         let cgroup = Cgroup::new(purpose.run, config.quota());
@@ -60,8 +63,9 @@ impl Confined {
                 plan = Plan::new(&project.workspace, &grants, &mut policy)?;
             }
         }
+        warnings.extend(rules::oversee(&mut plan, &mut policy, &grants, &purpose.overseen, mode));
         let published =
-            scope.publish.iter().filter(|_| mode == Mode::Full).map(|port| publish(*port));
+            perimeter.publish.iter().filter(|_| mode == Mode::Full).map(|port| publish(*port));
         let published = published.collect::<Result<_, _>>()?;
         plan.fit(mode, purpose.run)?;
         warnings.extend(furnish::cover_logins(&mut plan, places)?);
@@ -99,8 +103,13 @@ impl Confined {
             dangerous_skip_landlock: config.fs_sandbox == Some(false),
         };
         let (sandbox, dock, (recorder, live)) = launch.confine(plan, options, || {
-            let identity =
-                Identity { agent, run, policy: Some(policy.digest()), masker, reported: false };
+            let identity = Identity {
+                agent,
+                run,
+                policy: Some(policy.digest()),
+                masker,
+                ..Identity::default()
+            };
             (
                 Recorder::open(places, trail, identity),
                 Live::begin(places, purpose.run, trail, watch),
@@ -113,7 +122,7 @@ impl Confined {
         let egress = Arc::new(EgressLog::new(recorder.clone(), purpose.run));
         let connector =
             Connector::new(grants.hosts.clone(), policy.forbidden_hosts().cloned().collect());
-        let extras = Extras { asks: scope.ask_hosts, credentials, published };
+        let extras = Extras { asks: perimeter.ask_hosts, credentials, published };
         let leash = Leash::start(SandboxNetwork(dock.clone()), connector, egress.clone(), extras)
             .map_err(HarnessError::Leash)?;
 
@@ -123,7 +132,7 @@ impl Confined {
             "profile": config.profile,
             "sandbox": abridged(confinement),
             "exposed": Vec::from_iter(grants.expose.iter().map(|it| it.display().to_string())),
-            "egress": {"default": "deny", "hosts": grants.hosts, "secrets": bound, "published": scope.publish},
+            "egress": {"default": "deny", "hosts": grants.hosts, "secrets": bound, "published": perimeter.publish},
             "muzzle_inspected": purpose.preset.is_some_and(|it| it.is_inspected(settings)),
             "gaps": gaps,
         });
@@ -156,9 +165,9 @@ impl Confined {
             workspace,
             ..Running::default()
         };
-        live.serve(about, leash.handle().clone(), recorder.clone());
+        live.serve(about, leash.handle().clone(), recorder.clone(), sandbox.killer()?);
         let (gate, dead_ends, limit_hits) =
-            (Gate::new(policy, recorder), Cell::new(0), Cell::default());
+            (Gate::new(policy, recorder), Mutex::new(0), Mutex::default());
         Ok(Self {
             sandbox,
             leash,

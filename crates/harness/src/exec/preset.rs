@@ -12,7 +12,7 @@ use sentinel_policy::{Access, Node, Policy};
 use sentinel_sandbox::Plan;
 use serde_json::json;
 
-use crate::confined::{Confined, Scope};
+use crate::confined::{Confined, Perimeter};
 use crate::gateway::{self, ClientGateway};
 use crate::service::Service;
 use crate::store::make_private;
@@ -64,7 +64,7 @@ impl Preset {
     /// The model's own host is granted only to the command that logs in.
     pub(crate) fn widen(
         &self,
-        scope: &mut Scope,
+        perimeter: &mut Perimeter,
         arguments: &[OsString],
         settings: &Settings,
     ) -> Result<(), HarnessError> {
@@ -80,8 +80,10 @@ impl Preset {
             Client::ClaudeCode => &["platform.claude.com"],
             Client::Codex => &["auth.openai.com"],
         };
-        scope.grants.hosts.extend(hosts.iter().flat_map(|host| host.parse()));
-        scope.publish.extend((logs_in && self.client == Client::Codex).then_some(CODEX_LOGIN_PORT));
+        perimeter.grants.hosts.extend(hosts.iter().flat_map(|host| host.parse()));
+        perimeter
+            .publish
+            .extend((logs_in && self.client == Client::Codex).then_some(CODEX_LOGIN_PORT));
         Ok(())
     }
 
@@ -164,6 +166,7 @@ impl Preset {
             policy: Some(policy.digest()),
             masker,
             reported: true,
+            by: None,
         };
         let recorder = Recorder::open(&settings.places, &confined.project.id()?, identity)?;
         let supervised = Supervised {

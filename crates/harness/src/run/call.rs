@@ -1,191 +1,168 @@
-//! Takes one tool call from the model's text to the gate, and from a permit to its result.
+//! Takes tool calls from the model's text to the gate, and from their permits to their results.
 
-use sentinel_guard::{Admission, Approval, Clearance, Permit, record};
-use sentinel_muzzle::ToolCall;
+use std::thread;
+
+use sentinel_guard::{Admission, Clearance, Permit, record};
 use sentinel_policy::{Action, Digest, Finding, Reason, text};
 use serde_json::json;
 
 use super::drive::Driver;
 use crate::HarnessError;
-use crate::config::ToolSetting;
 use crate::confined::new_id;
 use crate::event::{Event, Outcome, PendingApproval, ToolResult};
-use crate::state::Stage;
-use crate::tools::{Call, Toolbox};
+use crate::state::{Open, Stage};
+use crate::tools::{Bench, Done, Nature, Prepared};
 
-impl Driver<'_> {
-    pub(super) fn call_tool(
-        &mut self,
-        number: u32,
-        request: &ToolCall,
-        looping: bool,
-    ) -> Result<(), HarnessError> {
-        let gate = &self.confined.gate;
-        let outputs = self.outputs.clone();
-        let toolbox = Toolbox { confined: self.confined, outputs: &outputs, number };
-        let (action, clearance) = match toolbox.action(request)? {
-            Ok((call, action)) if looping => {
-                let message = format!(
-                    "this `{}` call keeps giving the same result, so it was skipped as a loop",
-                    call.name()
-                );
-                (
-                    action,
-                    Clearance::Refused(Finding::new(
-                        Reason::InvalidCall,
-                        "repeated call",
-                        message,
-                        "do something different, or give your answer",
-                    )),
-                )
+/// How many reads run at once.
+const MAX_PARALLEL: usize = 8;
+
+enum Decided<'a> {
+    Permitted(Prepared<'a>, Permit),
+    Held(PendingApproval),
+    Settled(ToolResult),
+}
+
+impl<'a> Driver<'a> {
+    /// Deals with the next call, or with the next few if they only read. Work that was handed to
+    /// children ends before any other call begins.
+    pub(super) fn call_tools(&mut self) -> Result<(), HarnessError> {
+        let nature =
+            |open: &Open| self.bench.tools.find(open).map_or(Nature::Effect, |tool| tool.nature);
+        let is_away = |open: &Open| matches!(open.stage, Stage::Delegated(..));
+        let mut waiting =
+            self.run.state.open.iter().filter(|it| !it.is_finished() && !is_away(it)).peekable();
+        let first = waiting.peek().map(|open| nature(open));
+        if first != Some(Nature::Delegation) && self.run.state.open.iter().any(is_away) {
+            return self.await_children();
+        }
+        let batch: Vec<_> = match first.is_some_and(Nature::is_parallel) {
+            true => waiting
+                .take_while(|open| nature(open).is_parallel())
+                .take(MAX_PARALLEL)
+                .cloned()
+                .collect(),
+            false => waiting.take(1).cloned().collect(),
+        };
+        let (mut permitted, mut held) = (Vec::new(), None);
+        for open in batch {
+            match self.decide(&open)? {
+                Decided::Permitted(prepared, permit) => permitted.push((open, prepared, permit)),
+                Decided::Settled(result) => self.finish_call(&open, result),
+                Decided::Held(pending) => {
+                    held = Some(pending);
+                    break;
+                }
             }
-            Ok((call, action)) => {
-                let clearance = match toolbox.out_of_reach(&action) {
-                    Some(finding) => Clearance::Refused(finding),
-                    None => self.clearance(&call, self.approval(&toolbox, &call, &action)?),
-                };
-                (action, clearance)
-            }
+        }
+        self.execute(permitted)?;
+        held.into_iter().for_each(|pending| self.note(Event::ApprovalRequested(pending)));
+        Ok(())
+    }
+
+    fn decide(&self, open: &Open) -> Result<Decided<'a>, HarnessError> {
+        if let Stage::Answered(answer) = &open.stage {
+            return Ok(Decided::Settled(ToolResult::new(Outcome::Ok, answer)));
+        }
+        let (bench, number) =
+            (Bench { number: open.number, ..self.bench }, open.number.to_string());
+        let gate = &bench.confined.gate;
+        let prepared = match bench.prepare(open)? {
+            Ok(prepared) => prepared,
             // Text that was not understood could hold anything, so the trail gets only its digest.
             Err(finding) => {
+                let request = open.request();
                 let action = Action {
                     tool: request.name.clone(),
                     arguments: json!({ "data": request.arguments }),
                     effects: Vec::new(),
                 };
-                (action, Clearance::Refused(finding))
+                let _ = gate.admit(&number, action, Clearance::Refused(finding.clone()))?;
+                return Ok(Decided::Settled(ToolResult::refusal(&finding)));
             }
         };
-        match gate.admit(&number.to_string(), action, clearance)? {
-            Admission::Permitted(permit) => self.execute(permit, &toolbox)?,
-            Admission::Held(action, finding) => {
-                let call = Call::of(&action)?;
-                match toolbox.preview(&call, &action)? {
-                    Ok(preview) => {
-                        let (id, digest, policy) =
-                            (new_id()?, action.digest(), gate.policy().digest());
-                        let (tool, subject) = (action.tool, call.subject());
-                        self.note(Event::ApprovalRequested(PendingApproval {
-                            id,
-                            call: number,
-                            tool,
-                            subject,
-                            preview,
-                            finding,
-                            digest,
-                            policy,
-                        }));
-                    }
-                    // Nobody is troubled to approve an edit that cannot apply.
-                    Err(failure) => self.finish_call(number, &action.tool, failure),
-                }
-            }
-            Admission::Refused(finding) => {
-                let result = ToolResult::refusal(&finding);
-                self.note(Event::ToolFinished {
-                    call: number,
-                    tool: text::shorten(&request.name, 100).into_owned(),
-                    result,
-                });
-            }
-        }
-        Ok(())
+        let (clearance, rule) = self.clearance(&bench, open, &prepared)?;
+        Ok(match gate.admit(&number, prepared.action.clone(), clearance)? {
+            Admission::Permitted(permit) => Decided::Permitted(prepared, permit),
+            Admission::Refused(finding) => Decided::Settled(ToolResult::refusal(&finding)),
+            Admission::Held(action, finding) => match bench.preview(&prepared)? {
+                Ok(preview) => Decided::Held(PendingApproval {
+                    id: new_id()?,
+                    call: open.number,
+                    subject: prepared.subject(),
+                    digest: action.digest(),
+                    tool: action.tool,
+                    preview,
+                    finding,
+                    policy: gate.policy().digest(),
+                    rule,
+                }),
+                // Nobody is troubled to approve an edit that cannot apply.
+                Err(failure) => Decided::Settled(failure),
+            },
+        })
     }
 
-    /// The approval that a person gave, unless the diff that they saw is no longer the diff.
-    fn approval(
-        &self,
-        toolbox: &Toolbox<'_>,
-        call: &Call,
-        action: &Action,
-    ) -> Result<Option<Approval>, HarnessError> {
-        let Stage::Approved(PendingApproval { id, digest, preview, .. }) = &self.run.state.stage
-        else {
-            return Ok(None);
-        };
-        let stands = *digest == action.digest()
-            && toolbox.preview(call, action)?.is_ok_and(|now| now == *preview);
-        Ok(stands.then(|| Approval { id: id.clone(), digest: *digest }))
-    }
-
-    /// What `tools:` and the run's own history say about a call.
-    fn clearance(&self, call: &Call, given: Option<Approval>) -> Clearance {
-        let (tool, state) = (call.name(), &self.run.state);
-        let setting = |value: &str, message: &str, remedy: &str| {
-            let remedy = format!("{remedy} `tools: {{{tool}: {value}}}` in `sentinel.yaml`");
-            Finding::new(
-                Reason::ToolSetting,
-                format!("tools.{tool}"),
-                format!("`{tool}` {message}"),
-                remedy,
-            )
-        };
-        if let Stage::Denied(note) = &state.stage {
-            let note = note.as_ref().map(|note| format!(", saying: {note}")).unwrap_or_default();
-            let unknown =
-                if state.attempted { "an earlier attempt may have run, and " } else { "" };
-            let message = format!("{unknown}a person declined this call{note}");
-            return Clearance::Refused(Finding::new(
-                Reason::DeniedByPerson,
-                "approval",
-                message,
-                "do not try it another way",
-            ));
+    fn execute(
+        &mut self,
+        mut permitted: Vec<(Open, Prepared<'a>, Permit)>,
+    ) -> Result<(), HarnessError> {
+        for (open, prepared, _) in permitted.iter().filter(|it| !it.1.tool.nature.is_handover()) {
+            self.note(Event::ToolStarted {
+                call: open.number,
+                tool: prepared.action.tool.clone(),
+                subject: prepared.subject(),
+            });
         }
-        match self.settings.config.tool_setting(tool) {
-            ToolSetting::Deny => {
-                Clearance::Refused(setting("needs_approval", "is switched off", "a person can set"))
-            }
-            ToolSetting::InteractiveOnly if !self.frontend.is_attended() => {
-                Clearance::Refused(setting(
-                    "needs_approval",
-                    "is `interactive_only`, and nobody is at a terminal",
-                    "a person can run this on a terminal, or set",
-                ))
-            }
-            _ if state.attempted && !call.is_read() => {
-                let message = "this call was started before, and its outcome is unknown";
-                let remedy = "check whether it took effect; approve to run it again";
-                Clearance::NeedsApproval(
-                    Finding::new(Reason::OutcomeUnknown, "record, then act", message, remedy),
-                    given,
-                )
-            }
-            ToolSetting::NeedsApproval | ToolSetting::InteractiveOnly => Clearance::NeedsApproval(
-                setting("auto", "needs approval", "to stop being asked, set"),
-                given,
-            ),
-            ToolSetting::Auto => Clearance::Automatic,
-        }
-    }
-
-    fn execute(&mut self, permit: Permit, toolbox: &Toolbox<'_>) -> Result<(), HarnessError> {
-        let (call, number) = (Call::of(permit.action())?, toolbox.number);
-        if let Call::AskUser { question } = call {
-            self.note(Event::QuestionAsked { call: number, question });
-            return Ok(());
-        }
-        self.note(Event::ToolStarted {
-            call: number,
-            tool: call.name().to_owned(),
-            subject: call.subject(),
-        });
         // A crash from here on leaves a start with no result, which nobody repeats unasked.
         self.run.store_events()?;
-        let result = toolbox.execute(permit)?;
-        self.finish_call(number, call.name(), result);
+        let bench = self.bench;
+        let run = move |(open, prepared, permit): (Open, Prepared<'a>, Permit)| {
+            bench.interrupter.govern_thread();
+            Bench { number: open.number, ..bench }
+                .execute(&prepared, permit)
+                .map(|done| (open, done))
+        };
+        let last = permitted.pop();
+        let results: Vec<_> = thread::scope(|scope| {
+            let others: Vec<_> = permitted
+                .into_iter()
+                .map(|call| thread::Builder::new().spawn_scoped(scope, move || run(call)))
+                .collect();
+            let last = last.map(run);
+            others.into_iter().map(super::children::joined).chain(last).collect()
+        });
+        for result in results {
+            match result? {
+                // What an interruption made of a call is not its result.
+                (_, Done::Result(result))
+                    if result.outcome != Outcome::Ok && bench.interrupter.has_interrupted() => {}
+                (open, Done::Result(result)) => self.finish_call(&open, result),
+                (open, Done::Question(question)) => {
+                    self.note(Event::QuestionAsked { id: new_id()?, call: open.number, question })
+                }
+                (open, Done::Child(task)) => self.delegate(open.number, *task)?,
+            }
+        }
         Ok(())
     }
 
-    pub(super) fn finish_call(&mut self, number: u32, tool: &str, result: ToolResult) {
+    pub(super) fn finish_call(&mut self, open: &Open, mut result: ToolResult) {
+        if let Some((mut first, _)) = open.follow_up.clone() {
+            first.remark(&result.output);
+            result = first;
+        }
         let (status, output) = (text::word(&result.outcome), Some(Digest::of(&result.output)));
-        self.confined.gate.recorder().defer(record::Event::Outcome {
-            call: number.to_string(),
+        self.bench.confined.gate.recorder().defer(record::Event::Outcome {
+            call: open.number.to_string(),
             status,
             output,
             ran: None,
         });
-        self.note(Event::ToolFinished { call: number, tool: tool.to_owned(), result });
+        self.note(Event::ToolFinished {
+            call: open.number,
+            tool: text::shorten(&open.call.name, 100).into_owned(),
+            result,
+        });
     }
 }
 

@@ -78,12 +78,16 @@ impl Spent {
 }
 
 impl Store {
-    /// Reserves `most` if `fits` agrees. No other process can reserve in between.
+    /// Reserves `most` if `fits` agrees, which is told how often the run's budget was extended.
+    /// No other process can reserve in between.
     pub(crate) fn reserve(
         &mut self,
         account: &Account,
         most: Spent,
-        fits: impl FnOnce(&dyn Fn(Period) -> Result<Spent, HarnessError>) -> Result<(), HarnessError>,
+        fits: impl FnOnce(
+            u32,
+            &dyn Fn(Period) -> Result<Spent, HarnessError>,
+        ) -> Result<(), HarnessError>,
     ) -> Result<i64, HarnessError> {
         let now = Timestamp::now();
         let transaction =
@@ -91,7 +95,10 @@ impl Store {
         transaction
             .prepare_cached("DELETE FROM reservations WHERE expires < ?")?
             .execute([now.as_second()])?;
-        fits(&|period| {
+        let sql = "SELECT ifnull(max(extensions), 0) FROM runs WHERE id = ?";
+        let extensions =
+            transaction.prepare_cached(sql)?.query_row([&account.run], |row| row.get(0))?;
+        fits(extensions, &|period| {
             let (booked, reserved, name) = match period {
                 Period::Run => ("run = ?2 AND ?1 = ?1", "run = ?2", &account.run),
                 Period::Agent => ("day = ?1 AND agent = ?2", "agent = ?2", &account.agent),

@@ -1,20 +1,54 @@
 //! `web_fetch`. Leash makes the connection, and the sandbox speaks TLS and HTTP over it.
 
-use sentinel_guard::{Admission, Clearance};
+use sentinel_guard::{Admission, Clearance, Permit};
 use sentinel_leash::{ConnectError, Connector};
 use sentinel_policy::{Action, Effect, Endpoint};
 use sentinel_sandbox::Page;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Failure, Toolbox};
+use super::{Bench, Call, Done, Failure, Nature, Tool};
 use crate::egress;
 use crate::event::{Outcome, ToolResult};
 
 const MAX_REDIRECTS: usize = 10;
 const KEY: &str = "policy.allow.networkHosts";
 
-impl Toolbox<'_> {
-    pub(super) fn web_fetch(&self, url: &str) -> Result<ToolResult, Failure> {
+#[derive(Serialize, Deserialize)]
+struct WebFetch {
+    url: String,
+}
+
+pub(super) fn tools() -> Vec<Tool> {
+    let tool = Tool::of::<WebFetch>(
+        "web_fetch",
+        Nature::Fetch,
+        "Get a web page.",
+        &[("url", "string", "")],
+    );
+    vec![tool.routed_by("http https url page site link online download research")]
+}
+
+impl Call for WebFetch {
+    fn subject(&self) -> &str {
+        &self.url
+    }
+
+    fn effects(&self, _: &Bench<'_>) -> Result<Vec<Effect>, Failure> {
+        Ok(vec![Effect::Fetch(Endpoint::of_url(&self.url).map_err(Failure::told)?.0)])
+    }
+
+    fn grant_subject(&self, _: &Action) -> Option<String> {
+        Some(self.url.clone())
+    }
+
+    fn run(&self, bench: &Bench<'_>, _: Permit) -> Result<Done, Failure> {
+        bench.web_fetch(&self.url).map(Done::from)
+    }
+}
+
+impl Bench<'_> {
+    fn web_fetch(&self, url: &str) -> Result<ToolResult, Failure> {
         let (gate, sandbox) = (&self.confined.gate, &self.confined.sandbox);
         let policy = gate.policy();
         let connector = Connector::new(

@@ -3,18 +3,199 @@
 use std::fmt::Write;
 use std::path::Path;
 
-use sentinel_policy::{Access, Node};
+use sentinel_guard::Permit;
+use sentinel_policy::{Access, Action, Effect, Node};
 use sentinel_sandbox::{Excerpt, SandboxError, Search};
+use serde::{Deserialize, Serialize};
 
-use super::call::Edit;
 use super::output::MAX_SHOWN_BYTES;
-use super::{Failure, Toolbox};
+use super::reach::resolved;
+use super::{Bench, Call, Done, Failure, Nature, Tool};
+use crate::event::Outcome;
 
 /// The largest file that can be edited, before and after.
 const MAX_EDITED_BYTES: usize = 8 << 20;
 
-impl Toolbox<'_> {
-    pub(super) fn read_file(
+#[derive(Serialize, Deserialize)]
+struct ReadFile {
+    path: String,
+    offset: Option<u64>,
+    limit: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WriteFile {
+    path: String,
+    content: String,
+}
+
+/// The other spellings are those that models know from other harnesses.
+#[derive(Serialize, Deserialize)]
+struct Edit {
+    path: String,
+    #[serde(alias = "old_string", alias = "old")]
+    old_text: String,
+    #[serde(alias = "new_string", alias = "new")]
+    new_text: String,
+    replace_all: Option<bool>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ListDir {
+    #[serde(default = "here")]
+    path: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SearchFiles {
+    #[serde(alias = "query")]
+    pattern: String,
+    #[serde(default = "here")]
+    path: String,
+    regex: Option<bool>,
+    glob: Option<String>,
+}
+
+fn here() -> String {
+    ".".to_owned()
+}
+
+pub(super) fn tools() -> Vec<Tool> {
+    let (path, directory) =
+        (("path", "string", ""), ("path?", "string", "Directory; the workspace by default"));
+    let lines = [
+        path,
+        ("offset?", "integer", "First line, from 1"),
+        ("limit?", "integer", "Number of lines"),
+    ];
+    let edit = [
+        path,
+        ("old_text", "string", "Text that occurs once"),
+        ("new_text", "string", ""),
+        ("replace_all?", "boolean", ""),
+    ];
+    let search = [
+        ("pattern", "string", ""),
+        directory,
+        ("regex?", "boolean", ""),
+        ("glob?", "string", "Only files like *.rs"),
+    ];
+    vec![
+        Tool::of::<ReadFile>("read_file", Nature::Read, "Read a text file.", &lines).routed_by("*"),
+        Tool::of::<WriteFile>(
+            "write_file",
+            Nature::Effect,
+            "Create or overwrite a file.",
+            &[path, ("content", "string", "")],
+        )
+        .routed_by("*"),
+        Tool::of::<Edit>("edit_file", Nature::Effect, "Replace exact text in a file.", &edit)
+            .routed_by("change fix replace modify update rename refactor add"),
+        Tool::of::<ListDir>("list_dir", Nature::Read, "List a directory.", &[directory])
+            .routed_by("*"),
+        Tool::of::<SearchFiles>(
+            "search_files",
+            Nature::Read,
+            "Find the lines that hold a text.",
+            &search,
+        )
+        .routed_by("find grep where look code"),
+    ]
+}
+
+impl Call for ReadFile {
+    fn subject(&self) -> &str {
+        &self.path
+    }
+
+    fn effects(&self, bench: &Bench<'_>) -> Result<Vec<Effect>, Failure> {
+        Ok(vec![Effect::Read(bench.target(&self.path)?)])
+    }
+
+    fn run(&self, bench: &Bench<'_>, permit: Permit) -> Result<Done, Failure> {
+        bench.read_file(resolved(permit.action()), self.offset, self.limit).map(Done::from)
+    }
+}
+
+impl Call for WriteFile {
+    fn subject(&self) -> &str {
+        &self.path
+    }
+
+    fn effects(&self, bench: &Bench<'_>) -> Result<Vec<Effect>, Failure> {
+        if self.path.ends_with('/') {
+            return Err(Failure::Tool(
+                "a path that ends in `/` is a directory, not a file".to_owned(),
+            ));
+        }
+        Ok(vec![Effect::Write(bench.target(&self.path)?)])
+    }
+
+    fn preview(&self, bench: &Bench<'_>, action: &Action) -> Result<String, Failure> {
+        bench.preview_write(resolved(action), &self.content)
+    }
+
+    fn run(&self, bench: &Bench<'_>, permit: Permit) -> Result<Done, Failure> {
+        bench.write_file(resolved(permit.action()), self.content.clone()).map(Done::from)
+    }
+}
+
+impl Call for Edit {
+    fn subject(&self) -> &str {
+        &self.path
+    }
+
+    fn effects(&self, bench: &Bench<'_>) -> Result<Vec<Effect>, Failure> {
+        let target = bench.target(&self.path)?;
+        Ok(vec![Effect::Write(target.clone()), Effect::Read(target)])
+    }
+
+    fn preview(&self, bench: &Bench<'_>, action: &Action) -> Result<String, Failure> {
+        bench.preview_edit(resolved(action), self)
+    }
+
+    fn run(&self, bench: &Bench<'_>, permit: Permit) -> Result<Done, Failure> {
+        bench.edit_file(resolved(permit.action()), self).map(Done::from)
+    }
+}
+
+impl Call for ListDir {
+    fn subject(&self) -> &str {
+        &self.path
+    }
+
+    fn effects(&self, bench: &Bench<'_>) -> Result<Vec<Effect>, Failure> {
+        Ok(vec![Effect::Read(bench.target(&self.path)?)])
+    }
+
+    fn run(&self, bench: &Bench<'_>, permit: Permit) -> Result<Done, Failure> {
+        Ok(bench.fitted(Outcome::Ok, bench.list_dir(resolved(permit.action()))?.as_bytes())?.into())
+    }
+}
+
+impl Call for SearchFiles {
+    fn subject(&self) -> &str {
+        &self.pattern
+    }
+
+    fn effects(&self, bench: &Bench<'_>) -> Result<Vec<Effect>, Failure> {
+        Ok(vec![Effect::Read(bench.target(&self.path)?)])
+    }
+
+    fn run(&self, bench: &Bench<'_>, permit: Permit) -> Result<Done, Failure> {
+        let search = Search {
+            pattern: self.pattern.clone(),
+            regex: self.regex.unwrap_or(false),
+            glob: self.glob.clone(),
+        };
+        Ok(bench
+            .fitted(Outcome::Ok, bench.search_files(resolved(permit.action()), search)?.as_bytes())?
+            .into())
+    }
+}
+
+impl Bench<'_> {
+    fn read_file(
         &self,
         path: &Path,
         offset: Option<u64>,
@@ -49,19 +230,19 @@ impl Toolbox<'_> {
         Ok(String::from_utf8_lossy(&bytes).into_owned() + &note)
     }
 
-    pub(super) fn write_file(&self, path: &Path, content: String) -> Result<String, Failure> {
+    fn write_file(&self, path: &Path, content: String) -> Result<String, Failure> {
         let length = content.len();
         self.confined.sandbox.write(path, content).map_err(naming("write", path))?;
         Ok(format!("wrote {length} bytes to {}", self.shown(path)))
     }
 
-    pub(super) fn edit_file(&self, path: &Path, edit: &Edit) -> Result<String, Failure> {
+    fn edit_file(&self, path: &Path, edit: &Edit) -> Result<String, Failure> {
         let edited = apply(edit, &self.whole(path)?).map_err(Failure::Tool)?;
         self.confined.sandbox.write(path, edited).map_err(naming("write", path))?;
         Ok(format!("edited {}", self.shown(path)))
     }
 
-    pub(super) fn preview_write(&self, path: &Path, content: &str) -> Result<String, Failure> {
+    fn preview_write(&self, path: &Path, content: &str) -> Result<String, Failure> {
         match self.whole(path) {
             Ok(old) => Ok(self.diff(path, &old, content)),
             Err(Failure::Tool(_)) if self.confined.sandbox.read(path, 0, 0, 0).is_ok() => Ok(
@@ -72,12 +253,12 @@ impl Toolbox<'_> {
         }
     }
 
-    pub(super) fn preview_edit(&self, path: &Path, edit: &Edit) -> Result<String, Failure> {
+    fn preview_edit(&self, path: &Path, edit: &Edit) -> Result<String, Failure> {
         let old = self.whole(path)?;
         Ok(self.diff(path, &old, &apply(edit, &old).map_err(Failure::Tool)?))
     }
 
-    pub(super) fn list_dir(&self, path: &Path) -> Result<String, Failure> {
+    fn list_dir(&self, path: &Path) -> Result<String, Failure> {
         let listing = self.confined.sandbox.list(path).map_err(naming("list", path))?;
         Ok(match (listing.names.join("\n"), listing.more) {
             (names, _) if names.is_empty() => "[the directory is empty]".to_owned(),
@@ -86,7 +267,7 @@ impl Toolbox<'_> {
         })
     }
 
-    pub(super) fn search_files(&self, root: &Path, search: Search) -> Result<String, Failure> {
+    fn search_files(&self, root: &Path, search: Search) -> Result<String, Failure> {
         let matches = self.confined.sandbox.search(root, search).map_err(naming("search", root))?;
         let mut text = String::new();
         for file in matches.found.chunk_by(|left, right| left.path == right.path) {
@@ -184,7 +365,15 @@ mod tests {
     use super::*;
 
     fn edited(text: &str, old: &str, new: &str) -> Result<String, String> {
-        apply(&Edit { old_text: old.into(), new_text: new.into(), replace_all: None }, text)
+        apply(
+            &Edit {
+                path: String::new(),
+                old_text: old.into(),
+                new_text: new.into(),
+                replace_all: None,
+            },
+            text,
+        )
     }
 
     #[test]

@@ -2,16 +2,24 @@
 
 use std::fs;
 
-use super::{Failure, Toolbox};
+use super::Bench;
 use crate::HarnessError;
 use crate::event::{Outcome, ToolResult};
 
 /// The most of one output that a model is given.
 pub(super) const MAX_SHOWN_BYTES: usize = 24 << 10;
 
-impl Toolbox<'_> {
+impl Bench<'_> {
+    pub(crate) fn fit(&self, result: ToolResult) -> Result<ToolResult, HarnessError> {
+        self.fitted(result.outcome, result.output.as_bytes())
+    }
+
     /// Keeps the start and the end, where commands say what they do and what went wrong.
-    pub(super) fn fitted(&self, outcome: Outcome, output: &[u8]) -> Result<ToolResult, Failure> {
+    pub(super) fn fitted(
+        &self,
+        outcome: Outcome,
+        output: &[u8],
+    ) -> Result<ToolResult, HarnessError> {
         if output.len() <= MAX_SHOWN_BYTES {
             return Ok(ToolResult::new(outcome, String::from_utf8_lossy(output)));
         }

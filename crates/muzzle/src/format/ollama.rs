@@ -6,9 +6,6 @@ use super::{Draft, Format, at, functions, string, without_blanks};
 use crate::api::Api;
 use crate::{Message, Model, Prompt, Stop, ToolCall};
 
-/// Ollama's own default is too small for an agent's conversation.
-const DEFAULT_CONTEXT_TOKENS: u32 = 16_384;
-
 pub(super) struct Ollama;
 
 impl Format for Ollama {
@@ -20,7 +17,7 @@ impl Format for Ollama {
         let system = json!({"role": "system", "content": prompt.system});
         let messages: Vec<_> =
             [system].into_iter().chain(prompt.messages.iter().map(message)).collect();
-        let context = model.context_tokens.unwrap_or(DEFAULT_CONTEXT_TOKENS);
+        let context = model.context();
         without_blanks(json!({
             "model": model.id,
             "stream": true,

@@ -10,7 +10,7 @@ use crate::inspect::survey::Survey;
 pub(super) const NAME: &str = "sentinel";
 
 /// What only a person may do.
-const RESERVED: [&str; 9] = [
+const RESERVED: &[&str] = &[
     "release|disable|init|approve|deny|uninstall|hook|setup",
     "policy accept",
     "audit key rotate",
@@ -20,6 +20,10 @@ const RESERVED: [&str; 9] = [
     "secret set|remove",
     "model add|remove",
     "muzzle key",
+    "chat|restore|steer",
+    "agent create|update|add-skill|set-model|remove",
+    "team create|add-member|remove-member|set-leader|set-guidelines|remove",
+    "memory link|add|forget",
 ];
 
 const READING: [&str; 3] =
@@ -67,7 +71,8 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
     let is_computed = |word: Option<&String>| word.is_some_and(|it| !marks::is_known(it));
     let first = operands.next();
     if is_computed(first)
-        || first.is_some_and(|it| has("policy config leash secret model muzzle", it))
+        || first
+            .is_some_and(|it| has("policy config leash secret model muzzle agent team memory", it))
             && is_computed(operands.next())
     {
         survey.unclear("Sentinel's subcommand is computed");

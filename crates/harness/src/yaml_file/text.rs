@@ -9,13 +9,13 @@ use yaml_edit::{AsYaml, YamlFile, YamlNode};
 
 /// A key, or a place in a list.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Step {
+pub enum Step {
     Key(String),
     Item(usize),
 }
 
 /// The text of the value at `path`. A scalar comes without its quotes.
-pub(crate) fn get(text: &str, path: &[Step]) -> Option<String> {
+pub fn get(text: &str, path: &[Step]) -> Option<String> {
     match path.iter().try_fold(root(text)?, |node, step| child(&node, step))? {
         YamlNode::Scalar(scalar) => Some(scalar.as_string()),
         node => {
@@ -70,7 +70,7 @@ pub(crate) fn remove_item(text: &str, path: &[Step], index: usize) -> Option<Str
 }
 
 /// A value as YAML on one line.
-pub(crate) fn written(value: &Value) -> String {
+pub fn written(value: &Value) -> String {
     let is_plain = |text: &str| {
         text.starts_with(|it: char| it.is_ascii_alphabetic())
             && text.chars().all(|it| it.is_ascii_alphanumeric() || "-_./".contains(it))
@@ -88,7 +88,7 @@ pub(crate) fn written(value: &Value) -> String {
             };
             format!("{{{}}}", fields.iter().map(field).collect::<Vec<_>>().join(", "))
         }
-        other => other.to_string(),
+        other => sentinel_policy::text::inert_json(&other.to_string()),
     }
 }
 

@@ -4,12 +4,12 @@ use std::path::{self, PathBuf};
 
 use anyhow::anyhow;
 use clap::Args;
-use sentinel_harness::Scope;
+use sentinel_harness::Perimeter;
 use sentinel_policy::HostRule;
 use sentinel_policy::document::Grants;
 
 #[derive(Args)]
-pub struct ScopeFlags {
+pub struct PerimeterFlags {
     /// Let programs reach a host: NAME or *.DOMAIN (ports 80 and 443), or either with :PORT
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     allow_host: Vec<HostRule>,
@@ -36,14 +36,14 @@ pub struct ScopeFlags {
     ask_hosts: bool,
 }
 
-impl ScopeFlags {
-    pub fn scope(self) -> anyhow::Result<Scope> {
+impl PerimeterFlags {
+    pub fn perimeter(self) -> anyhow::Result<Perimeter> {
         let Self { allow_host: hosts, read, write, env, expose, policy, publish, ask_hosts } = self;
         let workspace = std::env::current_dir().map_err(|cause| {
             anyhow!("cannot use the current directory: {cause}\n help: change to one that exists")
         })?;
         let policy = policy.map(path::absolute).transpose()?;
-        Ok(Scope {
+        Ok(Perimeter {
             workspace,
             grants: Grants { hosts, read, write, env, expose },
             policy,

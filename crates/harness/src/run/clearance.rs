@@ -1,0 +1,161 @@
+//! What the profile, `tools:`, standing grants and the run's own history say about a call.
+
+use sentinel_guard::{Approval, Clearance};
+use sentinel_policy::{Finding, Reason};
+
+use super::drive::Driver;
+use crate::HarnessError;
+use crate::config::ToolSetting;
+use crate::event::{PendingApproval, Rule};
+use crate::state::{Open, Stage};
+use crate::tools::{Asks, Bench, Nature, Prepared};
+
+const DEFAULT_DELEGATIONS: u32 = 16;
+
+impl Driver<'_> {
+    /// With a need for approval comes the rule that would meet it for good, if one can.
+    pub(super) fn clearance(
+        &self,
+        bench: &Bench<'_>,
+        open: &Open,
+        prepared: &Prepared<'_>,
+    ) -> Result<(Clearance, Option<Rule>), HarnessError> {
+        let (tool, action) = (prepared.tool, &prepared.action);
+        let (name, setting) = (&action.tool, tool.setting(&bench.settings.config));
+        if let Some(finding) = self.refusal(bench, open, prepared, setting) {
+            return Ok((Clearance::Refused(finding), None));
+        }
+        let is_suspect = open.attempted || self.run.state.suspects.contains(&action.digest());
+        let (finding, rule) = match prepared.call.objection(bench) {
+            _ if is_suspect && matches!(tool.nature, Nature::Effect | Nature::Fetch) => {
+                let message = "this call was started before, and its outcome is unknown";
+                (
+                    Finding::new(
+                        Reason::OutcomeUnknown,
+                        "record, then act",
+                        message,
+                        "check whether it took effect; approve to run it again",
+                    ),
+                    None,
+                )
+            }
+            Some(finding) => (finding, None),
+            None if tool.asks == Asks::Always => (
+                Finding::new(
+                    Reason::ToolSetting,
+                    "built-in floor",
+                    format!("`{name}` needs approval"),
+                    "it changes what agents may do, so it always asks",
+                ),
+                None,
+            ),
+            None if setting == ToolSetting::Auto => return Ok((Clearance::Automatic, None)),
+            None => {
+                let rule =
+                    Rule { tool: name.clone(), subject: prepared.call.grant_subject(action) };
+                (
+                    by_setting(name, "auto", "needs approval", "to stop being asked, set"),
+                    (setting == ToolSetting::NeedsApproval).then_some(rule),
+                )
+            }
+        };
+        let given = approval(bench, open, prepared)?;
+        let grant = rule
+            .as_ref()
+            .filter(|_| given.is_none())
+            .map(|rule| self.run.store.use_grant(&self.run.id, rule));
+        Ok((
+            grant
+                .transpose()?
+                .flatten()
+                .map_or(Clearance::NeedsApproval(finding, given), Clearance::Granted),
+            rule,
+        ))
+    }
+
+    fn refusal(
+        &self,
+        bench: &Bench<'_>,
+        open: &Open,
+        prepared: &Prepared<'_>,
+        setting: ToolSetting,
+    ) -> Option<Finding> {
+        let (state, name) = (&self.run.state, &prepared.action.tool);
+        if !prepared.tool.is_repeatable && state.progress.is_looping(open.request()) {
+            let message = format!(
+                "this `{name}` call keeps giving the same result, so it was skipped as a loop"
+            );
+            return Some(Finding::new(
+                Reason::InvalidCall,
+                "repeated call",
+                message,
+                "do something different, or give your answer",
+            ));
+        }
+        let limit =
+            bench.settings.config.max_delegations_per_round.map_or(DEFAULT_DELEGATIONS, Into::into);
+        let delegates = |it: &&Open| {
+            bench.tools.named(&it.call.name).is_some_and(|tool| tool.nature == Nature::Delegation)
+        };
+        if prepared.tool.nature == Nature::Delegation
+            && state.open.iter().filter(|it| it.number <= open.number).filter(delegates).count()
+                > limit as usize
+        {
+            let message =
+                format!("one reply may hand out only {limit} tasks, so this one was not started");
+            return Some(Finding::new(
+                Reason::ToolSetting,
+                "max_delegations_per_round",
+                message,
+                "hand it out again in your next reply",
+            ));
+        }
+        if let Stage::Denied(note) = &open.stage {
+            let note = note.as_ref().map(|note| format!(", saying: {note}")).unwrap_or_default();
+            let unknown = if open.attempted { "an earlier attempt may have run, and " } else { "" };
+            let message = format!("{unknown}a person declined this call{note}");
+            return Some(Finding::new(
+                Reason::DeniedByPerson,
+                "approval",
+                message,
+                "do not try it another way",
+            ));
+        }
+        bench.out_of_reach(&prepared.action).or_else(|| match setting {
+            ToolSetting::Deny => {
+                Some(by_setting(name, "needs_approval", "is switched off", "a person can set"))
+            }
+            ToolSetting::InteractiveOnly if !self.has_person => Some(by_setting(
+                name,
+                "needs_approval",
+                "is `interactive_only`, and nobody is at a terminal",
+                "a person can run this on a terminal, or set",
+            )),
+            ToolSetting::Auto | ToolSetting::NeedsApproval | ToolSetting::InteractiveOnly => None,
+        })
+    }
+}
+
+/// The approval that a person gave, unless the diff that they saw is no longer the diff.
+fn approval(
+    bench: &Bench<'_>,
+    open: &Open,
+    prepared: &Prepared<'_>,
+) -> Result<Option<Approval>, HarnessError> {
+    let Stage::Approved(PendingApproval { id, digest, preview, .. }) = &open.stage else {
+        return Ok(None);
+    };
+    let stands = *digest == prepared.action.digest()
+        && bench.preview(prepared)?.is_ok_and(|now| now == *preview);
+    Ok(stands.then(|| Approval { id: id.clone(), digest: *digest }))
+}
+
+fn by_setting(tool: &str, value: &str, message: &str, remedy: &str) -> Finding {
+    let remedy = format!("{remedy} `tools: {{{tool}: {value}}}` in `sentinel.yaml`");
+    Finding::new(
+        Reason::ToolSetting,
+        format!("tools.{tool}"),
+        format!("`{tool}` {message}"),
+        remedy,
+    )
+}

@@ -1,0 +1,55 @@
+//! Compares a run's log with the trail. Only the trail is synced before an effect, so after a loss
+//! of power it may know of calls that the log does not.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::path::Path;
+
+use sentinel_guard::record::{Call, Decision, Entry, Event};
+
+use crate::State;
+use crate::event::Intent;
+use crate::state::Stage;
+
+/// The calls that were permitted since the run was last taken up, and that its log does not show.
+pub(super) fn unaccounted(trail: &Path, run: &str, state: &State) -> io::Result<Vec<Intent>> {
+    let mut file = File::open(trail)?;
+    // A trail that had to start anew is shorter than it was.
+    let start =
+        Some(state.trail_bytes).filter(|it| file.metadata().is_ok_and(|file| file.len() >= *it));
+    file.seek(SeekFrom::Start(start.unwrap_or(0)))?;
+    let (mark, mut intents) = (memchr::memmem::Finder::new(run), Vec::<Intent>::new());
+    for line in BufReader::with_capacity(1 << 16, file).split(b'\n') {
+        let line = line?;
+        let entry =
+            mark.find(&line).and_then(|_| Entry::parse(&line)).filter(|it| it.record.run == run);
+        let Some(Event::Decision(call)) = entry.map(|it| it.record.event) else { continue };
+        if let Some(number) =
+            call.call.parse().ok().filter(|number| is_unaccounted(*number, &call, state))
+        {
+            intents.push(Intent {
+                call: number,
+                subject: call.subject().to_owned(),
+                tool: call.tool,
+                digest: call.digest,
+            });
+        }
+    }
+    Ok(intents)
+}
+
+fn is_unaccounted(number: u32, call: &Call, state: &State) -> bool {
+    let open = state.open.iter().find(|open| open.number == number);
+    call.decision == Decision::Allowed
+        && match open
+            .filter(|open| open.request().name == call.tool)
+            .map(|open| (&open.stage, open.attempted))
+        {
+            None => number > state.calls,
+            Some((Stage::New, attempted)) => !attempted,
+            Some((Stage::Approved(pending) | Stage::Asking(pending), _)) => {
+                call.approval.as_ref() == Some(&pending.id)
+            }
+            Some(_) => false,
+        }
+}
