@@ -10,7 +10,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-const STATIC_BINARIES: &[&str] = &["sentinel-executor", "sentinel-hook"];
+const STATIC_BINARIES: &[&str] = &["sentinel-executor", "sentinel-hook", "sentinel-worker"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");

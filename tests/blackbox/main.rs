@@ -22,6 +22,7 @@ mod properties;
 mod real_model;
 mod reduced;
 mod report;
+mod research;
 mod runs;
 mod setup;
 mod terminal;

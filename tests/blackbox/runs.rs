@@ -37,7 +37,8 @@ fn each_provider_drives_a_confined_run_that_the_trail_proves() {
                 "{provider}"
             );
             assert_eq!(machine.read("a.txt").unwrap(), "héllo");
-            assert!(model.0.requests()[0].body.len() < 6000);
+            let size = model.0.requests()[0].body.len();
+            assert!(size < 6000, "{size}");
         }
         assert_eq!(machine.entries("decision").len(), 6);
         assert_eq!(machine.entries("outcome").len(), 6);
@@ -159,7 +160,7 @@ fn runs_and_show_read_the_history_and_the_attestation() {
     assert!(events[2]["landlock_abi"].as_u64().unwrap() >= 1);
     assert_eq!(
         events[3]["egress"],
-        json!({"default": "deny", "hosts": ["a.test"], "secrets": [], "published": []})
+        json!({"default": "deny", "hosts": ["a.test"], "secrets": [], "published": [], "public_web": false})
     );
     assert_eq!(
         events[5]["usage"],

@@ -216,7 +216,9 @@ pub(crate) fn describe(call: &str, action: &Action, digest: Digest, verdict: &Ve
         Effect::Write(target) | Effect::Touch(target, _, Access::Write) => {
             Some(format!("write {}", target.resolved.display()))
         }
-        Effect::Fetch(endpoint) => Some(format!("fetch {endpoint}")),
+        Effect::Fetch(endpoint) | Effect::FetchGranted(endpoint) => {
+            Some(format!("fetch {endpoint}"))
+        }
         Effect::Contact(endpoint) | Effect::MayContact(endpoint) => {
             Some(format!("contact {endpoint}"))
         }

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::budget::Budgets;
 use crate::definition::Blank;
 use crate::run::TRAIL;
+use crate::search::WebSearch;
 use crate::{HarnessError, Name, agent, tools};
 
 /// Enough for a parallel build with its threads, and far from what stops a machine.
@@ -41,6 +42,7 @@ pub(crate) struct Config {
     pub muzzle: Overrides,
     #[serde(deserialize_with = "or_default")]
     pub budgets: Budgets,
+    pub web_search: Option<WebSearch>,
     default_agent: Blank<Name>,
     pub default_soul: Option<String>,
     pub default_worker_model: Blank<String>,

@@ -102,7 +102,8 @@ fn lister(what: &str) -> String {
         "run" | "approval" | "chat" | "grant" => format!("{what}s"),
         "job" => "cron list".to_owned(),
         "MCP server" => "mcp list".to_owned(),
-        "bank" | "note" => "memory list".to_owned(),
+        "bank" => "memory banks".to_owned(),
+        "note" => "memory list".to_owned(),
         _ => format!("{what} list"),
     }
 }

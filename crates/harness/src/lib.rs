@@ -24,6 +24,7 @@ mod name;
 pub mod probe;
 mod remembered;
 mod run;
+mod search;
 mod service;
 pub mod soul;
 mod state;

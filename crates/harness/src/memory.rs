@@ -21,6 +21,7 @@ use self::folder::Folder;
 use self::index::Index;
 pub use self::link::{Emptied, Synced};
 pub use self::note::{Author, MAX_NOTE_BYTES, Note, decode};
+use crate::store::make_private;
 use crate::{HarnessError, Name, Settings};
 
 /// It holds nothing open, and its folder is made by the first note or link.
@@ -54,10 +55,6 @@ pub fn banks(places: &Places) -> Vec<Name> {
 /// The head agent's bank.
 pub fn default_bank(settings: &Settings) -> Result<Name, HarnessError> {
     Ok(crate::Agent::find(settings, &settings.head())?.bank().clone())
-}
-
-fn make_private(folder: &Path) -> Result<(), HarnessError> {
-    sentinel_trail::make_private(folder).map_err(HarnessError::at(folder))
 }
 
 fn root(places: &Places) -> PathBuf {

@@ -230,6 +230,7 @@ fn endpoint(config: &Config, alias: &Alias) -> String {
 /// A masker that knows every provider key in the environment.
 pub(crate) fn masker(config: &Config) -> Masker {
     let named = config.models.iter().filter_map(|alias| alias.api_key_env.as_deref());
+    let named = named.chain(config.web_search.iter().filter_map(|it| it.key_variable.as_deref()));
     let variables = HOSTED.iter().map(|hosted| hosted.key).chain([GENERAL_KEY]).chain(named);
     let mut masker = Masker::default();
     variables.filter_map(variable).for_each(|key| masker.learn(&key));

@@ -13,7 +13,7 @@ use rustix::net::RecvFlags;
 use sentinel_policy::Endpoint;
 use ureq::config::Config;
 use ureq::http::Uri;
-use ureq::tls::{RootCerts, TlsConfig};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::{
     self, Buffers, ConnectionDetails, Connector as _, LazyBuffers, NextTimeout, RustlsConnector,
@@ -39,9 +39,21 @@ thread_local! {
 pub struct Fetched {
     pub status: u16,
     pub location: Option<String>,
+    pub content_type: Option<String>,
     pub body: Vec<u8>,
     /// The body was cut at its limit.
     pub more: bool,
+}
+
+/// The authorities that this machine trusts, read ahead by a process that will open no file later.
+pub struct Roots(RootCerts);
+
+impl Roots {
+    pub fn needed_for(url: &str) -> Self {
+        let found = url.starts_with("https:").then(rustls_native_certs::load_native_certs);
+        let found = found.map(|it| it.certs).unwrap_or_default();
+        Self(found.iter().map(|der| Certificate::from_der(der).to_owned()).into())
+    }
 }
 
 /// A client that connects through `connector`, and gives up on a server that is silent for `silence`.
@@ -75,29 +87,45 @@ pub fn impatiently<T>(silence: Duration, read: impl FnOnce() -> T) -> T {
 }
 
 /// Gets `url` over a connection that a [`Connector`] has already made.
-pub fn fetch(url: &str, connection: TcpStream) -> Result<Fetched, Error> {
+pub fn fetch(url: &str, connection: TcpStream, roots: Roots) -> Result<Fetched, Error> {
     let connection = Mutex::new(Some(connection));
     let take = move |_: &Uri| {
         connection.lock().ok().and_then(|mut it| it.take()).ok_or(ErrorKind::NotConnected.into())
     };
-    let request =
-        build(FETCH_SILENCE, take).get(url).config().timeout_global(Some(FETCH_TIME)).build();
+    let request = trusting(roots.0, FETCH_SILENCE, take)
+        .get(url)
+        .config()
+        .timeout_global(Some(FETCH_TIME))
+        .build();
     let (head, body) = request.call()?.into_parts();
-    let location = head.headers.get("location").and_then(|it| it.to_str().ok()).map(str::to_owned);
+    let [location, content_type] = ["location", "content-type"]
+        .map(|name| Some(String::from_utf8_lossy(head.headers.get(name)?.as_bytes()).into_owned()));
     let (mut reader, mut body) = (body.into_reader().take(MAX_PAGE_BYTES), Vec::new());
     reader.read_to_end(&mut body)?;
-    Ok(Fetched { status: head.status.as_u16(), location, body, more: reader.limit() == 0 })
+    Ok(Fetched {
+        status: head.status.as_u16(),
+        location,
+        content_type,
+        body,
+        more: reader.limit() == 0,
+    })
 }
 
 pub(crate) fn build(
     silence: Duration,
     connect: impl Fn(&Uri) -> io::Result<TcpStream> + Send + Sync + 'static,
 ) -> Agent {
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(
-            Arc::new(rustls::crypto::aws_lc_rs::default_provider()),
-        );
+    trusting(RootCerts::PlatformVerifier, silence, connect)
+}
+
+fn trusting(
+    roots: RootCerts,
+    silence: Duration,
+    connect: impl Fn(&Uri) -> io::Result<TcpStream> + Send + Sync + 'static,
+) -> Agent {
+    let tls = TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ));
     let config = Config::builder()
         .proxy(None)
         .max_redirects(0)

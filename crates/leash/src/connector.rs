@@ -19,6 +19,8 @@ pub struct Connector {
     forbidden: Vec<HostRule>,
     /// The operator chose the destination, so it may be anywhere.
     trusted: bool,
+    /// Any public address may be reached on a web port.
+    public: bool,
 }
 
 /// Addresses that have been judged. Connecting looks nothing up again, unless the machine's own
@@ -37,12 +39,18 @@ pub enum ConnectError {
 impl Connector {
     /// For destinations that an agent chooses.
     pub fn new(allowed: Vec<HostRule>, forbidden: Vec<HostRule>) -> Self {
-        Self { allowed, forbidden, trusted: false }
+        Self { allowed, forbidden, trusted: false, public: false }
     }
 
     /// For one destination that the operator has configured, such as a model's endpoint.
     pub fn configured(endpoint: &Endpoint) -> Self {
-        Self { allowed: vec![endpoint.rule()], forbidden: Vec::new(), trusted: true }
+        Self { allowed: vec![endpoint.rule()], forbidden: Vec::new(), trusted: true, public: false }
+    }
+
+    /// For the web ports of any public address. A name that has no address here is not passed to
+    /// the machine's proxy, which might know it for an internal one.
+    pub fn public_web(forbidden: Vec<HostRule>) -> Self {
+        Self { allowed: Vec::new(), forbidden, trusted: false, public: true }
     }
 
     pub fn allowed(&self) -> &[HostRule] {
@@ -82,7 +90,10 @@ impl Connector {
     /// Judges the name, looks it up once, and keeps the addresses that may be reached.
     pub fn route(&self, endpoint: &Endpoint) -> Result<Route, ConnectError> {
         let refused = |refusal| ConnectError::Refused(Box::new(refusal));
-        self.check(endpoint).map_err(refused)?;
+        match self.check(endpoint) {
+            Err(Refusal::Unlisted(_)) if self.public && endpoint.has_web_port() => {}
+            checked => checked.map_err(refused)?,
+        }
         let upstream = Upstream::of(endpoint);
         let addresses = match &endpoint.host {
             host if host.is_localhost() => {
@@ -91,7 +102,7 @@ impl Connector {
             Host::Address(address) => vec![*address],
             Host::Name(name) => match (name.as_str(), 0).to_socket_addrs() {
                 // Behind a proxy, outside names often have no address here.
-                Err(_) if upstream.is_some() => Vec::new(),
+                Err(_) if upstream.is_some() && !self.public => Vec::new(),
                 found => found?.map(|it| it.ip()).collect(),
             },
         };
@@ -166,6 +177,17 @@ mod tests {
     fn a_forbidden_address_is_not_reached_through_an_allowed_name() {
         let connector = Connector::new(rules("a.test"), rules("203.0.113.7"));
         assert!(matches!(reachable(&connector, &["203.0.113.7"]), Err(Refusal::Forbidden(..))));
+    }
+
+    #[test]
+    fn the_public_web_has_no_internal_or_forbidden_address_and_no_other_port() {
+        let connector = Connector::public_web(rules("203.0.113.8"));
+        let route = |authority| connector.route(&Endpoint::parse(authority, 80).unwrap());
+        assert!(route("203.0.113.7").is_ok());
+        for refused in ["203.0.113.7:22", "203.0.113.8", "10.0.0.5", "localhost", "[::ffff:7f00:1]"]
+        {
+            assert!(matches!(route(refused), Err(ConnectError::Refused(_))), "{refused}");
+        }
     }
 
     #[test]

@@ -33,6 +33,7 @@ impl Action {
             Effect::Execute => is_inspected,
             Effect::Write(_)
             | Effect::Fetch(_)
+            | Effect::FetchGranted(_)
             | Effect::Contact(_)
             | Effect::MayContact(_)
             | Effect::Invoke
@@ -59,6 +60,8 @@ pub enum Effect {
     /// A command or a search reaches this path. Forbids apply; the allowed targets do not.
     Touch(Target, Node, Access),
     Fetch(Endpoint),
+    /// A request that a grant allows in place of a listed host. Forbids still apply.
+    FetchGranted(Endpoint),
     /// A command connects to this host.
     Contact(Endpoint),
     /// Code given to an interpreter names this host.
@@ -83,7 +86,7 @@ impl Effect {
         match self {
             Self::Read(_) => Some(ActionKind::FileRead),
             Self::Write(_) => Some(ActionKind::FileWrite),
-            Self::Fetch(_) => Some(ActionKind::NetworkRequest),
+            Self::Fetch(_) | Self::FetchGranted(_) => Some(ActionKind::NetworkRequest),
             Self::Execute => Some(ActionKind::CommandExec),
             Self::Invoke | Self::Consult | Self::InvokeUnknown => Some(ActionKind::ToolInvocation),
             Self::Touch(..)

@@ -2,17 +2,15 @@
 //! no secret. In the full mode it is PID 1.
 
 pub(crate) mod files;
-mod lockdown;
+pub(crate) mod lockdown;
 mod network;
 mod program;
 mod root;
-mod search;
-mod seccomp;
+pub(crate) mod seccomp;
 mod setup;
 
 use std::fmt::Display;
 use std::io::{self, Read};
-use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::{env, path::PathBuf};
@@ -24,13 +22,10 @@ use serde::Serialize;
 use self::program::Program;
 use crate::channel::Channel;
 use crate::protocol::{Reply, Request};
-use crate::{Mode, Page, leftovers, sys};
-
-/// Fetches a URL over a connection that the supervisor has made.
-pub type Fetcher = fn(&str, TcpStream) -> Result<Page, String>;
+use crate::{Mode, leftovers, sys};
 
 /// Serves until the supervisor goes away, and then ends every other process of the sandbox.
-pub fn serve(fetcher: Fetcher) -> io::Result<()> {
+pub fn serve() -> io::Result<()> {
     let mut arguments = env::args_os().skip(1);
     let mode = match arguments.next().as_ref().and_then(|word| word.to_str()) {
         Some("full") if rustix::process::getpid().is_init() => Mode::Full,
@@ -48,7 +43,7 @@ pub fn serve(fetcher: Fetcher) -> io::Result<()> {
     else {
         return Ok(());
     };
-    let served = answer_all(&channel, dock, &mut program, fetcher);
+    let served = answer_all(&channel, dock, &mut program);
     // When PID 1 exits, the kernel does this.
     if mode == Mode::Reduced {
         program::end_descendants();
@@ -60,7 +55,6 @@ fn answer_all(
     channel: &Channel,
     mut dock: Option<Channel>,
     program: &mut Program,
-    fetcher: Fetcher,
 ) -> io::Result<()> {
     let (mut child_changed, notifier) = UnixStream::pair()?;
     signal_hook::low_level::pipe::register(libc::SIGCHLD, notifier)?;
@@ -73,7 +67,7 @@ fn answer_all(
             sources.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
         retry_on_intr(|| poll(&mut waits, None))?;
         match waits.iter().position(|wait| !wait.revents().is_empty()) {
-            Some(0) => answer(channel, program, fetcher)?,
+            Some(0) => answer(channel, program)?,
             Some(1) => {
                 let _ = child_changed.read(&mut [0; 256])?;
                 while let Some(change) = program.reap() {
@@ -86,11 +80,11 @@ fn answer_all(
     }
 }
 
-fn answer(channel: &Channel, program: &mut Program, fetcher: Fetcher) -> io::Result<()> {
+fn answer(channel: &Channel, program: &mut Program) -> io::Result<()> {
     fn reply(channel: &Channel, result: Result<impl Serialize, impl Display>) -> io::Result<()> {
         channel.send(&result.map_err(|error| error.to_string()), &[])
     }
-    let (request, mut descriptors) = channel.receive()?;
+    let (request, descriptors) = channel.receive()?;
     match request {
         Request::Spawn { arguments, foreground } => {
             match program.spawn(&arguments, descriptors, foreground) {
@@ -116,11 +110,6 @@ fn answer(channel: &Channel, program: &mut Program, fetcher: Fetcher) -> io::Res
         }
         Request::Write { path, content } => reply(channel, files::write(&path, content.as_bytes())),
         Request::List(path) => reply(channel, files::list(&path)),
-        Request::Search(path, search) => reply(channel, search::run(&path, &search)),
-        Request::Fetch(url) => {
-            let connection = descriptors.pop().ok_or_else(|| io::Error::other("no connection"))?;
-            reply(channel, fetcher(&url, connection.into()))
-        }
         Request::CountDeadEnds => reply(channel, network::dead_ends()),
     }
 }

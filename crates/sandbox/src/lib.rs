@@ -10,6 +10,7 @@ mod cgroup;
 mod channel;
 mod dock;
 mod environment;
+mod errand;
 mod error;
 pub mod executor;
 mod foreground;
@@ -25,6 +26,7 @@ mod sandbox;
 #[expect(unsafe_code, reason = "the one layer that calls the kernel directly")]
 mod sys;
 mod watch;
+pub mod worker;
 
 pub use capture::{Captured, Ending, Limits};
 pub use cgroup::{Cgroup, Quota};

@@ -41,6 +41,8 @@ pub struct Plan {
     /// git's configuration files that hold a login, each with its text less the logins.
     logins: Vec<(PathBuf, String)>,
     pub(crate) variables: Vec<(&'static str, PathBuf)>,
+    /// Where `sentinel-worker` is inside, if it was lent.
+    pub(crate) worker: Option<PathBuf>,
 }
 
 /// What an access to a path would meet inside the sandbox.
@@ -110,6 +112,7 @@ impl Plan {
             layout.grants.iter().filter(|it| it.writable).map(|it| it.host.to_path_buf()).collect();
         let (exposed, controls, variables) = (exposed.into_flattened(), Vec::new(), Vec::new());
         let mut plan = Self {
+            worker: None,
             layout,
             roots,
             controls,

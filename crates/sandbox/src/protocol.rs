@@ -95,11 +95,19 @@ pub(crate) enum Request {
         content: String,
     },
     List(RawPath),
-    Search(RawPath, Search),
-    /// Carries a connection to the URL's server.
-    Fetch(String),
     /// Answered with the number of connections that had nowhere to go.
     CountDeadEnds,
+}
+
+/// The one request that a worker serves.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Errand {
+    Search(RawPath, Search),
+    /// Carries a connection to the URL's server.
+    Fetch {
+        url: String,
+        variables: Vec<(OsString, OsString)>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -160,7 +168,10 @@ pub struct Match {
 pub struct Page {
     pub status: u16,
     pub location: Option<String>,
-    pub body: Excerpt,
+    /// Readable text for HTML, and nothing for what is not text.
+    pub text: Option<String>,
+    /// The page was cut at its limit.
+    pub more: bool,
 }
 
 /// A path that need not be UTF-8.

@@ -1,7 +1,7 @@
 //! The supervisor's handle on a sandbox.
 
-use std::net::{SocketAddr, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::net::SocketAddr;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -14,7 +14,7 @@ use crate::leftovers::Leftovers;
 use crate::mediator::Mediator;
 use crate::process::Executor;
 use crate::protocol::{RawPath, Reply, Request};
-use crate::{Confinement, Excerpt, Listing, Matches, Page, Plan, SandboxError, Search};
+use crate::{Confinement, Excerpt, Listing, Plan, SandboxError};
 
 /// A running sandbox. Dropping it ends every process inside and waits until they are gone.
 pub struct Sandbox {
@@ -73,16 +73,6 @@ impl Sandbox {
 
     pub fn list(&self, path: &Path) -> Result<Listing, SandboxError> {
         self.ask(&Request::List(path.into()))
-    }
-
-    pub fn search(&self, path: &Path, search: Search) -> Result<Matches, SandboxError> {
-        self.ask(&Request::Search(path.into(), search))
-    }
-
-    /// Fetches `url` over `connection`, so that the server's bytes are parsed only inside.
-    pub fn fetch(&self, url: &str, connection: &TcpStream) -> Result<Page, SandboxError> {
-        let _turn = self.take_turn();
-        Ok(ask(&self.channel, &Request::Fetch(url.to_owned()), &[connection.as_fd()])?.0)
     }
 
     /// How many connections inside found no route or no listener.

@@ -159,7 +159,7 @@ pub(crate) fn start_in_foreground(command: &mut Command) {
 
 /// Sets a variable of the executor, whose commands inherit it.
 pub(crate) fn set_executor_variable(name: &OsStr, value: &OsStr) {
-    // SAFETY: only the executor's set-up calls this, when that process has no other thread.
+    // SAFETY: only the executor and the worker call this, as they start and have no other thread.
     unsafe { std::env::set_var(name, value) };
 }
 

@@ -75,6 +75,7 @@ impl Confined {
         let outputs =
             purpose.outputs.map(|host| plan.lend(host, "outputs", false)).unwrap_or_default();
         purpose.outputs.inspect(|_| policy.lend(outputs.clone()));
+        purpose.profile.inspect(|_| plan.lend_worker());
 
         let mut masker = models::masker(config);
         let mut environment = Environment::new(&plan, Recorder::user());
@@ -132,7 +133,13 @@ impl Confined {
             "profile": config.profile,
             "sandbox": abridged(confinement),
             "exposed": Vec::from_iter(grants.expose.iter().map(|it| it.display().to_string())),
-            "egress": {"default": "deny", "hosts": grants.hosts, "secrets": bound, "published": perimeter.publish},
+            "egress": {
+                "default": "deny",
+                "hosts": grants.hosts,
+                "secrets": bound,
+                "published": perimeter.publish,
+                "public_web": purpose.profile.is_some_and(|it| it.public_web),
+            },
             "muzzle_inspected": purpose.preset.is_some_and(|it| it.is_inspected(settings)),
             "gaps": gaps,
         });

@@ -10,9 +10,10 @@ use sentinel_guard::Places;
 use sentinel_policy::Digest;
 use serde::{Deserialize, Serialize};
 
+use super::Bank;
 use super::folder::{Content, Folder};
-use super::{Bank, make_private};
 use crate::HarnessError;
+use crate::store::make_private;
 
 const VERSION: u32 = 1;
 const MAX_FILE_BYTES: usize = 16 << 20;

@@ -11,7 +11,7 @@ struct AskUser {
 }
 
 pub(super) fn tools() -> Vec<Tool> {
-    let about = "Ask the user a question and wait for the answer.";
+    let about = "Ask the user a question.";
     vec![
         Tool::of::<AskUser>("ask_user", Nature::Question, about, &[("question", "string", "")])
             .routed_by("*"),

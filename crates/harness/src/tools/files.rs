@@ -61,13 +61,9 @@ fn here() -> String {
 }
 
 pub(super) fn tools() -> Vec<Tool> {
-    let (path, directory) =
-        (("path", "string", ""), ("path?", "string", "Directory; the workspace by default"));
-    let lines = [
-        path,
-        ("offset?", "integer", "First line, from 1"),
-        ("limit?", "integer", "Number of lines"),
-    ];
+    let (path, directory) = (("path", "string", ""), ("path?", "string", "Default: the workspace"));
+    let lines =
+        [path, ("offset?", "integer", "First line, from 1"), ("limit?", "integer", "Lines")];
     let edit = [
         path,
         ("old_text", "string", "Text that occurs once"),

@@ -6,7 +6,8 @@ use sentinel_muzzle::{Message, REFUSED_CALL, ToolSpec};
 use sentinel_policy::{Finding, Reason, text};
 
 use super::{
-    Asks, Tool, ask, background, delegate, fetch, files, introspect, invalid, manage, shell, soul,
+    Asks, Tool, ask, background, delegate, fetch, files, introspect, invalid, manage, memory,
+    search, shell, soul,
 };
 use crate::Settings;
 use crate::cast::Cast;
@@ -62,6 +63,8 @@ impl Toolset {
             shell::tools(),
             background::tools(),
             fetch::tools(),
+            search::tools(settings),
+            memory::tools(),
             ask::tools(),
             soul::tools(cast),
             delegate::tools(settings, cast),

@@ -32,13 +32,8 @@ pub(super) fn tools() -> Vec<Tool> {
         ("background?", "boolean", "Return at once, with an id"),
     ];
     vec![
-        Tool::of::<RunCommand>(
-            "run_command",
-            Nature::Effect,
-            "Run a shell command in the workspace.",
-            &fields,
-        )
-        .routed_by("*"),
+        Tool::of::<RunCommand>("run_command", Nature::Effect, "Run a shell command.", &fields)
+            .routed_by("*"),
     ]
 }
 

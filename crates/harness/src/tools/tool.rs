@@ -110,7 +110,10 @@ impl Tool {
         let properties: Map<_, _> = fields.iter().map(property).collect();
         let required: Vec<_> =
             fields.iter().map(|field| field.0).filter(|name| !name.ends_with('?')).collect();
-        let parameters = json!({"type": "object", "properties": properties, "required": required});
+        let parameters = match required.is_empty() {
+            true => json!({"type": "object", "properties": properties}),
+            false => json!({"type": "object", "properties": properties, "required": required}),
+        };
         Self::new(
             ToolSpec { name: name.to_owned(), description: description.to_owned(), parameters },
             nature,

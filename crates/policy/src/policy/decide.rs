@@ -69,6 +69,7 @@ impl Policy {
                 .forbids_host(endpoint)
                 .or_else(|| self.unlisted_host(endpoint))
                 .map(Ruling::Deny),
+            Effect::FetchGranted(endpoint) => self.forbids_host(endpoint).map(Ruling::Deny),
             Effect::Contact(endpoint) => self.screen(endpoint, Ruling::Deny),
             Effect::MayContact(endpoint) => self.screen(endpoint, Ruling::Note),
             Effect::Concern(finding) => self.concern(finding.clone()),

@@ -71,7 +71,7 @@ pub(super) fn list(path: &Path) -> io::Result<Listing> {
 }
 
 /// Opens a regular file. A pipe or a device could block the executor or never end.
-pub(super) fn open(path: &Path) -> io::Result<File> {
+pub fn open(path: &Path) -> io::Result<File> {
     regular(open_exactly(path, OFlags::NONBLOCK | OFlags::NOCTTY)?)
 }
 

@@ -18,7 +18,7 @@ use crate::plan::system;
 use crate::protocol::Layout;
 use crate::{Mode, Quota};
 
-pub(super) fn drop_privileges() -> rustix::io::Result<()> {
+pub(crate) fn drop_privileges() -> rustix::io::Result<()> {
     // With an empty bounding set, not even root regains a capability by executing a program.
     for bit in 0..u64::BITS {
         match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit))

@@ -100,11 +100,49 @@ pub(super) fn install(mode: Mode, landlock_covers_truncate: bool) -> io::Result<
     );
     rules.sort_by_key(|(call, _)| *call);
 
-    let native = [load(NUMBER), search(&spans(rules))].concat();
-    let mut program = load(ARCH);
-    program.push(instruction(libc::BPF_JMP | libc::BPF_JEQ, ARCHITECTURE, 1, 0));
-    program.extend(give(UNKNOWN).into_iter().chain(native));
-    sys::install_seccomp(&program, mode == Mode::Reduced)
+    sys::install_seccomp(&if_native(search(&spans(rules))), mode == Mode::Reduced)
+}
+
+/// For a process that needs only the descriptors it has: it can open, start and signal nothing.
+pub(crate) fn install_bare() -> io::Result<()> {
+    let allowed = [
+        // Its connection and its reply.
+        libc::SYS_read,
+        libc::SYS_recvfrom,
+        libc::SYS_write,
+        libc::SYS_setsockopt,
+        libc::SYS_close,
+        // Memory.
+        libc::SYS_brk,
+        libc::SYS_mmap,
+        libc::SYS_mremap,
+        libc::SYS_munmap,
+        // TLS needs randomness and the date, and its library takes locks.
+        libc::SYS_getrandom,
+        libc::SYS_clock_gettime,
+        libc::SYS_futex,
+        libc::SYS_exit_group,
+    ];
+    let equals = |call: c_long, then| when(libc::BPF_JEQ, call as u32, then);
+    let program = [
+        any_of(&allowed.map(|call| call as u32), ALLOW),
+        equals(libc::SYS_sendmsg, no_fast_open(ARGUMENT[2])),
+        equals(libc::SYS_sendto, no_fast_open(ARGUMENT[3])),
+        give(REFUSE),
+    ];
+    sys::install_seccomp(&if_native(program.concat()), false).map(drop)
+}
+
+/// Runs `then` with the call's number loaded. Another architecture's numbers mean other calls.
+fn if_native(then: Code) -> Code {
+    let is_ours = instruction(libc::BPF_JMP | libc::BPF_JEQ, ARCHITECTURE, 1, 0);
+    [load(ARCH), vec![is_ours], give(UNKNOWN), load(NUMBER), then].concat()
+}
+
+/// This flag connects without `connect`.
+fn no_fast_open(flags: u32) -> Code {
+    [load(flags), when(libc::BPF_JSET, libc::MSG_FASTOPEN as u32, give(REFUSE)), give(ALLOW)]
+        .concat()
 }
 
 /// What namespaces would otherwise keep apart.
@@ -133,12 +171,8 @@ fn in_place_of_namespaces() -> Vec<(c_long, Code)> {
         ),
         // One end of a pair of datagram sockets can still send to any name.
         (&[libc::SYS_socketpair], only_streams),
-        // This flag connects without `connect`.
-        (&[libc::SYS_sendmsg], unless(ARGUMENT[2], libc::BPF_JSET, libc::MSG_FASTOPEN)),
-        (
-            &[libc::SYS_sendto, libc::SYS_sendmmsg],
-            unless(ARGUMENT[3], libc::BPF_JSET, libc::MSG_FASTOPEN),
-        ),
+        (&[libc::SYS_sendmsg], no_fast_open(ARGUMENT[2])),
+        (&[libc::SYS_sendto, libc::SYS_sendmmsg], no_fast_open(ARGUMENT[3])),
         (
             &[
                 libc::SYS_kill,

@@ -23,7 +23,7 @@ const RESERVED: &[&str] = &[
     "chat|restore|steer",
     "agent create|update|add-skill|set-model|remove",
     "team create|add-member|remove-member|set-leader|set-guidelines|remove",
-    "memory link|add|forget",
+    "memory link|unlink|sync|add|forget",
 ];
 
 const READING: [&str; 3] =

@@ -9,9 +9,7 @@ use grep_searcher::sinks::Lossy;
 use grep_searcher::{BinaryDetection, SearcherBuilder};
 use ignore::WalkBuilder;
 use sentinel_policy::text;
-
-use super::files;
-use crate::{Match, Matches, Search};
+use sentinel_sandbox::{Match, Matches, Search, worker};
 
 const MAX_MATCHES: usize = 1000;
 const MAX_LINE_BYTES: usize = 300;
@@ -19,7 +17,7 @@ const MAX_TIME: Duration = Duration::from_secs(30);
 /// Holding one line may take this much memory.
 const MAX_HEAP_BYTES: usize = 64 << 20;
 
-pub(super) fn run(root: &Path, search: &Search) -> Result<Matches, Box<dyn Error>> {
+pub(crate) fn run(root: &Path, search: &Search) -> Result<Matches, Box<dyn Error>> {
     std::fs::metadata(root)?;
     let matcher = RegexMatcherBuilder::new()
         .fixed_strings(!search.regex)
@@ -51,7 +49,7 @@ pub(super) fn run(root: &Path, search: &Search) -> Result<Matches, Box<dyn Error
             matches.found.push(Match { path: entry.path().into(), line, text });
             Ok(matches.found.len() < MAX_MATCHES)
         });
-        let searched = files::open(entry.path())
+        let searched = worker::open(entry.path())
             .and_then(|file| searcher.search_file(&matcher, &file, collect));
         matches.unreadable += u64::from(searched.is_err());
         if matches.found.len() >= MAX_MATCHES || Instant::now() > deadline {
