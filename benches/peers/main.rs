@@ -8,6 +8,7 @@
     reason = "a benchmark stops at its first problem"
 )]
 
+mod agents;
 mod exec;
 mod hook;
 mod leash;
@@ -24,6 +25,7 @@ use std::process::ExitCode;
 use sentinel_testkit::{Machine, User, network};
 
 const GROUPS: &[(&str, fn())] = &[
+    ("agents", agents::rows),
     ("build", exec::build_rows),
     ("exec", exec::rows),
     ("hook", hook::rows),

@@ -1,9 +1,11 @@
 //! Black-box tests: the real binaries on the real kernel. Only models and remote hosts are scripted.
 #![cfg(test)]
 
+mod agents;
 mod approvals;
 mod audit;
 mod bad_models;
+mod chat;
 mod clients;
 mod config;
 mod credentials;
@@ -13,6 +15,7 @@ mod inspection;
 mod install;
 mod leash;
 mod listener;
+mod long_runs;
 mod memory;
 mod network;
 mod policy;
@@ -20,14 +23,17 @@ mod presets;
 mod processes;
 mod properties;
 mod real_model;
+mod recovery;
 mod reduced;
 mod report;
 mod research;
 mod runs;
 mod setup;
+mod teams;
 mod terminal;
 mod tools;
 mod trail;
+mod troupe;
 mod undo;
 mod work;
 

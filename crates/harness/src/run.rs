@@ -59,6 +59,7 @@ pub struct Run {
     unstored: Vec<Event>,
     /// The id of the last mail that is in `state`, and whether the store has yet to drop any.
     collected: (i64, bool),
+    lost_sandboxes: u8,
     _lock: RunLock,
 }
 
@@ -102,7 +103,7 @@ impl Run {
             store,
             unstored: Vec::new(),
             collected: (0, false),
-            _lock: lock,
+            lost_sandboxes: 0, _lock: lock,
         })
     }
 

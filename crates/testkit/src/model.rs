@@ -21,6 +21,8 @@ pub enum Turn {
     Pause(&'static str, Receiver<()>, &'static str),
     /// Starts on this turn's reply and hangs up before its last events.
     Cut(Box<Turn>),
+    /// Says that the prompt does not fit.
+    Overflow,
     /// Talks until the client hangs up.
     Endless,
 }
@@ -131,6 +133,12 @@ impl Wire {
                 let headers = Vec::from_iter(wait.map(|wait| ("Retry-After", wait)));
                 respond(stream, status, &headers, r#"{"error": {"message": "scripted trouble"}}"#)
             }
+            Turn::Overflow => respond(
+                stream,
+                400,
+                &[],
+                r#"{"error": {"message": "maximum context length exceeded"}}"#,
+            ),
             Turn::Pause(first, go, second) => {
                 stream.write_all(start(self.text(first)).as_bytes())?;
                 go.recv().map_err(io::Error::other)?;

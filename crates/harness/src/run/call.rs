@@ -43,6 +43,8 @@ impl<'a> Driver<'a> {
                 .collect(),
             false => waiting.take(1).cloned().collect(),
         };
+        // The trail is about to name these calls, so the reply that made them must be stored first.
+        self.run.store_events()?;
         let (mut permitted, mut held) = (Vec::new(), None);
         for open in batch {
             match self.decide(&open)? {

@@ -5,7 +5,7 @@ use std::fs;
 use sentinel_guard::record;
 use sentinel_muzzle::Muzzle;
 use sentinel_policy::text;
-use sentinel_sandbox::Launch;
+use sentinel_sandbox::{Launch, SandboxError};
 use serde_json::json;
 
 use super::drive::Driver;
@@ -18,6 +18,8 @@ use crate::event::{Event, Status};
 use crate::task::Role;
 use crate::tools::{Background, Bench, Toolset};
 use crate::{HarnessError, gateway, models};
+
+const MAX_LOST_SANDBOXES: u8 = 3;
 
 impl Run {
     pub(super) fn take_up(
@@ -184,6 +186,12 @@ impl Run {
         match driven {
             _ if self.state.status().has_ended() => {}
             _ if session.interrupter.has_interrupted() => self.note(Event::RunCancelled, frontend),
+            // It is taken up again as after any crash, so a call that was cut off goes to a person.
+            Err(error @ HarnessError::Sandbox(SandboxError::Lost(_))) if self.lost_sandboxes < MAX_LOST_SANDBOXES => {
+                self.lost_sandboxes += 1;
+                let cause = error.to_string();
+                self.note(Event::Warning { text: format!("{}; starting a new one", cause.lines().next().unwrap_or_default()) }, frontend);
+            }
             Err(error) => self.note(Event::RunFailed { reason: error.to_string() }, frontend),
             Ok(()) => {}
         }
