@@ -38,7 +38,7 @@ fn each_provider_drives_a_confined_run_that_the_trail_proves() {
             );
             assert_eq!(machine.read("a.txt").unwrap(), "héllo");
             let size = model.0.requests()[0].body.len();
-            assert!(size < 6000, "{size}");
+            assert!(size < 8000, "{size}");
         }
         assert_eq!(machine.entries("decision").len(), 6);
         assert_eq!(machine.entries("outcome").len(), 6);

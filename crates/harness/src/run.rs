@@ -103,7 +103,8 @@ impl Run {
             store,
             unstored: Vec::new(),
             collected: (0, false),
-            lost_sandboxes: 0, _lock: lock,
+            lost_sandboxes: 0,
+            _lock: lock,
         })
     }
 

@@ -187,10 +187,20 @@ impl Run {
             _ if self.state.status().has_ended() => {}
             _ if session.interrupter.has_interrupted() => self.note(Event::RunCancelled, frontend),
             // It is taken up again as after any crash, so a call that was cut off goes to a person.
-            Err(error @ HarnessError::Sandbox(SandboxError::Lost(_))) if self.lost_sandboxes < MAX_LOST_SANDBOXES => {
+            Err(error @ HarnessError::Sandbox(SandboxError::Lost(_)))
+                if self.lost_sandboxes < MAX_LOST_SANDBOXES =>
+            {
                 self.lost_sandboxes += 1;
                 let cause = error.to_string();
-                self.note(Event::Warning { text: format!("{}; starting a new one", cause.lines().next().unwrap_or_default()) }, frontend);
+                self.note(
+                    Event::Warning {
+                        text: format!(
+                            "{}; starting a new one",
+                            cause.lines().next().unwrap_or_default()
+                        ),
+                    },
+                    frontend,
+                );
             }
             Err(error) => self.note(Event::RunFailed { reason: error.to_string() }, frontend),
             Ok(()) => {}
