@@ -60,6 +60,9 @@ struct Chat {
     /// A line that was typed too late to steer, and so is the next message.
     overflow: Vec<String>,
     has_spoken: bool,
+    is_parked: bool,
+    /// The partners so far. Each keeps its flags when the person comes back to it.
+    earlier: Vec<Partner>,
 }
 
 /// Whom messages go to.
@@ -127,6 +130,8 @@ impl Chat {
             cancel: Cancel::on_ctrl_c()?,
             overflow: Vec::new(),
             has_spoken: false,
+            is_parked: false,
+            earlier: Vec::new(),
         })
     }
 
@@ -170,7 +175,11 @@ impl Chat {
             };
         }
         // A person has seen each error as it came. A script has only the status.
-        Ok(if has_failed && !is_typed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(match (is_typed, has_failed, self.is_parked) {
+            (false, true, _) => ExitCode::FAILURE,
+            (false, _, true) => crate::run::PARKED.into(),
+            _ => ExitCode::SUCCESS,
+        })
     }
 
     /// False ends the chat.
@@ -195,16 +204,32 @@ impl Chat {
         );
         let is_head = name.parse().is_ok_and(|name| settings.real_name(&name) == settings.head());
         let who = Who { agent: (!is_head).then(|| name.to_owned()), team: None };
-        let other = Partner::latest(&settings, &self.store, &who, here)?;
+        let mut other = Partner::latest(&settings, &self.store, &who, here)?;
+        // A policy file that binds this chat binds whoever it turns to.
+        let Perimeter { policy, bounds, .. } = &self.current.template.perimeter;
+        other.template.perimeter.bounds = bounds.iter().chain(policy).cloned().collect();
+        other.run.take_if(|_| !other.template.perimeter.bounds.is_empty());
+        let other = self
+            .earlier
+            .iter()
+            .rfind(|it| it.template.scope == other.template.scope)
+            .cloned()
+            .unwrap_or(other);
         if other.template.scope == self.current.template.scope {
             return if message.is_empty() { Ok(()) } else { self.turn(Some(message)) };
         }
         let before = (std::mem::replace(&mut self.current, other), self.model.take());
+        self.earlier.push(before.0.clone());
         if message.is_empty() {
             return self.greet();
         }
+        self.is_parked = false;
         let answered = self.turn(Some(message));
-        (self.current, self.model) = before;
+        // A turn that has parked is the one that `/approve` must reach.
+        if !self.is_parked {
+            self.earlier.push(std::mem::replace(&mut self.current, before.0));
+            self.model = before.1;
+        }
         answered
     }
 

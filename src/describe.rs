@@ -11,7 +11,15 @@ pub fn event(event: &Event) -> Option<String> {
         }
         Event::UserMessage { text, by } => format!("{by}: {text}"),
         Event::Steered { text, by } => format!("steered by {by}: {text}"),
-        Event::Briefed { .. } | Event::FollowUp { .. } => return None,
+        Event::Briefed { .. }
+        | Event::FollowUp { .. }
+        | Event::Called(_)
+        | Event::Permitted { .. }
+        | Event::ClientHeard { .. }
+        | Event::ModelPinned { .. } => return None,
+        Event::ClientStep { kind, text } => format!("{kind}: {}", text.trim()),
+        Event::StepFinished { step, .. } => format!("the step {step} is done"),
+        Event::ChildDismissed { child } => format!("a person cancelled run {child}"),
         Event::Compacted { kept, .. } => {
             format!("summarised all but the last {kept} messages, to fit the model's context")
         }
@@ -59,11 +67,20 @@ pub fn event(event: &Event) -> Option<String> {
             let problem = match (result.outcome, &result.refused) {
                 (_, Some(refused)) => Some(format!("  refused: {refused}")),
                 (Outcome::Ok, None) => None,
-                (Outcome::Error, None) => result
-                    .output
-                    .lines()
-                    .last()
-                    .map(|line| format!("  {}", text::shorten(line, 300))),
+                (Outcome::Error, None) => {
+                    // A remedy means little without the error before it.
+                    let mut lines = result
+                        .output
+                        .lines()
+                        .rev()
+                        .map(|line| format!("  {}", text::shorten(line, 300)));
+                    lines.next().map(|last| {
+                        match lines.next().filter(|_| last.starts_with("   help: ")) {
+                            Some(error) => format!("{error}\n{last}"),
+                            None => last,
+                        }
+                    })
+                }
                 (Outcome::Invalid, None) => {
                     result.output.lines().next().map(|line| format!("! {line}"))
                 }

@@ -8,6 +8,7 @@ mod audit;
 mod chat;
 mod config;
 mod control;
+mod cron;
 mod describe;
 mod doctor;
 mod exec;
@@ -22,12 +23,14 @@ mod report;
 mod run;
 mod runs;
 mod secret;
+mod service;
 mod setup;
 mod status;
 mod team;
 mod terminal;
 mod trails;
 mod undo;
+mod workflow;
 
 use std::process::ExitCode;
 
@@ -94,6 +97,13 @@ enum Command {
     Agent(agent::AgentCommand),
     /// Manage teams
     Team(team::TeamCommand),
+    /// Manage and run workflows
+    Workflow(workflow::WorkflowCommand),
+    /// Schedule tasks, and serve the schedule
+    Cron(cron::Cron),
+    /// Keep a service running without root
+    #[command(subcommand)]
+    Service(service::ServiceCommand),
     /// Show what a run changed in its workspace
     Diff(undo::Diff),
     /// Take back what a run changed in its workspace
@@ -148,6 +158,9 @@ fn main() -> ExitCode {
         Some(Command::Grants(command)) => command.run(),
         Some(Command::Agent(command)) => command.run(),
         Some(Command::Team(command)) => command.run(),
+        Some(Command::Workflow(command)) => command.run(),
+        Some(Command::Cron(command)) => command.run(),
+        Some(Command::Service(command)) => command.run(),
         Some(Command::Resume(command)) => command.run(),
         Some(Command::Runs(command)) => command.run(),
         Some(Command::Show(command)) => command.run(),

@@ -47,6 +47,7 @@ impl PerimeterFlags {
             workspace,
             grants: Grants { hosts, read, write, env, expose },
             policy,
+            bounds: Vec::new(),
             publish,
             ask_hosts,
         })

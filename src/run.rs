@@ -19,7 +19,7 @@ use crate::terminal::Terminal;
 use crate::{approvals, output};
 
 /// The exit status of a run that waits for a person.
-const PARKED: u8 = 3;
+pub const PARKED: u8 = 3;
 const CLOSING_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
@@ -101,6 +101,8 @@ impl Resume {
         let settings = Settings::load()?;
         let store = Store::open(&settings.places.state)?;
         let id = store.find_run(&self.id)?;
+        // Holding the run first keeps a service from taking it up as soon as it is answered.
+        let run = Run::open(&settings, &store.top(&id)?);
         for answer in self
             .answer
             .map(Answer::Reply)
@@ -109,7 +111,7 @@ impl Resume {
         {
             answer.give(&settings, &store, &id)?;
         }
-        self.common.drive(&settings, Run::open(&settings, &store.top(&id)?)?)
+        self.common.drive(&settings, run?)
     }
 }
 

@@ -101,6 +101,7 @@ impl Frontend for Terminal {
             | Event::Steered { .. }
             | Event::Compacted { .. }
             | Event::IntentsFound { .. }
+            | Event::StepFinished { .. }
             | Event::Delegated { .. }
             | Event::ChildEnded { .. }
             | Event::ToolStarted { .. }
@@ -133,13 +134,20 @@ impl Frontend for Terminal {
         self.end_line();
         // Keys pressed before the request was on the screen are no answer to it.
         let _ = termios::tcflush(io::stdin(), QueueSelector::IFlush);
+        let read = |prompt: &str| loop {
+            match output::read_line_unless(prompt, is_moot)? {
+                line if matches!(line.as_str(), "/cancel" | "/stop") => {
+                    _ = signal_hook::low_level::raise(signal_hook::consts::SIGINT)
+                }
+                line if line.is_empty() => {}
+                line => return Some(line),
+            }
+        };
         let answer = match &need.request {
-            Request::Approval(pending) => approve(&approvals::asker(need), pending, is_moot),
+            Request::Approval(pending) => approve(&approvals::asker(need), pending, read),
             Request::Question { question, .. } => {
                 output::note(format_args!("{} asks: {question}", approvals::asker(need)));
-                std::iter::from_fn(|| output::read_line_unless("Answer: ", is_moot))
-                    .find(|it| !it.is_empty())
-                    .map(Answer::Reply)
+                read("Answer: ").map(Answer::Reply)
             }
             Request::Budget { .. } => None,
         };
@@ -148,7 +156,11 @@ impl Frontend for Terminal {
     }
 }
 
-fn approve(asker: &str, pending: &PendingApproval, is_moot: &dyn Fn() -> bool) -> Option<Answer> {
+fn approve(
+    asker: &str,
+    pending: &PendingApproval,
+    read: impl Fn(&str) -> Option<String>,
+) -> Option<Answer> {
     output::note(format_args!(
         "{asker}: {}:\n{}",
         pending.finding.message,
@@ -166,7 +178,7 @@ fn approve(asker: &str, pending: &PendingApproval, is_moot: &dyn Fn() -> bool) -
         None => "Approve? [y]es, [n]o, or `n` and a note: ",
     };
     loop {
-        let line = output::read_line_unless(prompt, is_moot)?;
+        let line = read(prompt)?;
         let (word, note) = line
             .split_once(' ')
             .map_or((line.as_str(), None), |(word, note)| (word, Some(note.trim())));
@@ -179,7 +191,9 @@ fn approve(asker: &str, pending: &PendingApproval, is_moot: &dyn Fn() -> bool) -
                 return Some(Answer::Approve(Reach::Always));
             }
             ("n" | "no", note) => return Some(Answer::Deny(note.map(str::to_owned))),
-            _ => {}
+            _ => output::note(
+                "that was not passed on; `n` and then your words declines and tells the agent",
+            ),
         }
     }
 }

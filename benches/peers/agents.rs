@@ -14,6 +14,7 @@ const MEMBERS: usize = 16;
 pub fn rows() {
     team();
     long_run();
+    workflow();
 }
 
 fn team() {
@@ -83,4 +84,32 @@ fn long_run() {
     time(&mut machine.sentinel(&["run", "work"]));
     let around = |step: usize| median(steps.lock().unwrap().0[step - 9..=step + 9].to_vec());
     row("run, step 1,000", "ms", around(1000), ("step 10", around(10)), Target::AtMost(2.0));
+}
+
+/// What a workflow's step costs beyond the run that does it.
+fn workflow() {
+    let (machine, model) = (machine(0), ScriptedModel::deciding(|_| Turn::say("done")));
+    machine.configure(&model.config("openai"));
+    for steps in [1, 21] {
+        machine.write(
+            format!("../.sentinel/workflows/w{steps}.yaml"),
+            format!("steps:\n{}", "- task: work\n".repeat(steps)),
+        );
+    }
+    let timed = |arguments: &[&str]| time(&mut machine.sentinel(arguments));
+    let [one, many, alone] = race(
+        15,
+        [
+            &mut || timed(&["workflow", "run", "w1"]),
+            &mut || timed(&["workflow", "run", "w21"]),
+            &mut || timed(&["run", "--agent", "main", "work"]),
+        ],
+    );
+    row(
+        "a workflow's step, its run included",
+        "ms",
+        (many - one) / 20.0,
+        ("that run alone", alone),
+        Target::AtMost(1.0),
+    );
 }

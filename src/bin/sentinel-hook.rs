@@ -29,6 +29,7 @@ fn main() -> ExitCode {
         .collect::<Vec<_>>()[..]
     {
         [] if !io::stdin().is_terminal() => answer().or_else(|error| block(&error.to_string())),
+        ["relay"] => hook::relay().map(|()| ExitCode::SUCCESS).map_err(Into::into),
         ["disable"] => disable(false),
         ["disable", "--user"] => disable(true),
         _ => Err(
@@ -46,14 +47,17 @@ fn answer() -> Result<ExitCode, Box<dyn Error>> {
     panic::set_hook(Box::new(|panic| block(&format!("it crashed: {panic}"))));
     // A limit on file sizes must be an error that can be reported, and not a silent death.
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
-    thread::Builder::new().stack_size(64 << 10).spawn(|| {
-        thread::sleep(TIME_LIMIT);
-        block::<()>("it took more than 20 seconds");
-    })?;
+    let supervised = env::var_os(hook::SUPERVISED);
+    if supervised.as_ref().is_none_or(|it| it != hook::PATIENTLY) {
+        thread::Builder::new().stack_size(64 << 10).spawn(|| {
+            thread::sleep(TIME_LIMIT);
+            block::<()>("it took more than 20 seconds");
+        })?;
+    }
 
     let mut message = Vec::with_capacity(16 << 10);
     io::stdin().take(MAX_BYTES + 1).read_to_end(&mut message)?;
-    let reply = match env::var_os(hook::SUPERVISED) {
+    let reply = match supervised {
         Some(_) => hook::ask_supervisor(&message)?,
         None => Hook::at(&env::current_exe()?)?.answer(&message)?,
     };

@@ -59,12 +59,12 @@ impl Chat {
                 self.model = Some(name.to_owned());
             }
             ("resume" | "retry", _) => self.turn(None)?,
-            ("approve", _) => self.answer(settings, Answer::Approve(Reach::Once))?,
-            ("deny", note) => self.answer(
-                settings,
-                Answer::Deny(Some(note.to_owned()).filter(|it| !it.is_empty())),
+            ("approve", _) => self.turn_with(None, Some(Answer::Approve(Reach::Once)))?,
+            ("deny", note) => self.turn_with(
+                None,
+                Some(Answer::Deny(Some(note.to_owned()).filter(|it| !it.is_empty()))),
             )?,
-            ("answer", text) => self.answer(settings, Answer::Reply(text.to_owned()))?,
+            ("answer", text) => self.turn_with(None, Some(Answer::Reply(text.to_owned())))?,
             ("cancel" | "stop", _) => _ = control::cancel(&self.store, self.run()?)?,
             _ => bail!("there is no command `/{command}`\n help: /help lists them"),
         }
@@ -76,11 +76,6 @@ impl Chat {
             bail!("nothing has been said yet\n help: type a message")
         };
         Ok(run)
-    }
-
-    fn answer(&mut self, settings: &Settings, answer: Answer) -> anyhow::Result<()> {
-        answer.give(settings, &self.store, self.run()?)?;
-        self.turn(None)
     }
 
     fn status(&self) -> anyhow::Result<()> {

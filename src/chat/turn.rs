@@ -7,7 +7,8 @@ use std::{io, thread};
 
 use anyhow::bail;
 use sentinel_harness::{
-    Frontend, HarnessError, Interrupter, Kind, Run, Session, Settings, Status, Store, Task, control,
+    Answer, Frontend, HarnessError, Interrupter, Kind, Run, Session, Settings, Status, Store, Task,
+    control,
 };
 use signal_hook::consts::SIGINT;
 use signal_hook::iterator::Signals;
@@ -35,12 +36,23 @@ impl Cancel {
 impl Chat {
     /// Without a message, the last turn goes on.
     pub(super) fn turn(&mut self, message: Option<&str>) -> anyhow::Result<()> {
+        self.turn_with(message, None)
+    }
+
+    pub(super) fn turn_with(
+        &mut self,
+        message: Option<&str>,
+        answer: Option<Answer>,
+    ) -> anyhow::Result<()> {
         let (settings, terminal) =
             (Settings::load()?, Terminal::brief(std::mem::replace(&mut self.has_spoken, true)));
         let mut run = match (&self.current.run, message) {
             (Some(id), _) => {
+                // Holding the run first keeps a service from taking the turn.
+                let run = Run::open(&settings, id);
                 message.map(|text| control::say(&settings, &self.store, id, text)).transpose()?;
-                match Run::open(&settings, id) {
+                answer.map(|answer| answer.give(&settings, &self.store, id)).transpose()?;
+                match run {
                     Err(HarnessError::Busy(_)) if message.is_some() => bail!(
                         "another process is driving this chat, and has been given your message\n help: `sentinel show {id}` shows its progress"
                     ),
@@ -88,7 +100,7 @@ impl Chat {
             driven
         });
         driven?;
-        self.current.run = Some(id.clone());
+        (self.current.run, self.is_parked) = (Some(id.clone()), !run.state.status().has_ended());
         match (run.state.status(), &run.state.answer, &run.state.error) {
             (_, _, Some(error)) => bail!("{error}\n/resume tries again"),
             (_, Some(answer), _) if !terminal.has_shown_answer() => {

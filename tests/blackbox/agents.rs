@@ -306,3 +306,42 @@ fn an_approval_can_last_for_the_run_or_always_until_it_is_revoked() {
     ok(&machine, &format!("grants revoke {id}"));
     park(&["a"]);
 }
+
+#[test]
+fn what_is_forbidden_in_a_workspace_is_forbidden_to_the_head_there_and_only_there() {
+    let machine = machine();
+    machine.write("../other/.sentinel.yaml", "policy: {forbid: {targets: ['*.sql']}}");
+    machine.write(
+        "../.sentinel/agents/dev.yaml",
+        "workspace: ~/other\npolicy: {forbid: {targets: [private/**]}}",
+    );
+    ["../other/a.sql", "../other/private/b", "../other/open", "own.sql"]
+        .iter()
+        .for_each(|file| _ = machine.write(file, format!("<{file}>")));
+    let _model = troupe(&machine, ALL_AUTO, |cue| match cue.step() {
+        0 => calls([
+            ("run_command", json!({"command": "cat ../other/* ../other/*/* *"})),
+            ("read_file", json!({"path": "../other/a.sql"})),
+        ]),
+        _ => cue.report(),
+    });
+    let seen = ok(&machine, "run look");
+    assert!(
+        seen.contains("open>")
+            && seen.contains("<own.sql>")
+            && !seen.contains("a.sql>")
+            && !seen.contains("b>"),
+        "{seen}"
+    );
+}
+
+#[test]
+fn a_new_agent_inherits_no_grant_from_its_namesake() {
+    let machine = machine();
+    let _model = troupe(&machine, "", |_| Turn::command("true"));
+    ok(&machine, "agent create a");
+    machine.sentinel(&["run", "--agent", "a", "go"]).run().exits(3);
+    ok(&machine, &format!("approve {} --always", first_run(&machine)));
+    ok(&machine, "agent remove a");
+    assert_eq!(listed(&machine, "grants"), json!([]));
+}

@@ -133,3 +133,46 @@ fn steering_from_another_process_arrives_once_at_the_next_step() {
     assert_eq!(listed(&machine, &format!("show {run}"))["queued"], json!([]));
     refused(&machine, &format!("steer {run} late"), "has ended");
 }
+
+#[test]
+fn steering_comes_before_a_call_that_has_not_begun() {
+    let machine = machine();
+    let two = || {
+        crate::troupe::calls(
+            [WAIT, "touch b"].map(|command| ("run_command", json!({ "command": command }))),
+        )
+    };
+    let _model =
+        troupe(&machine, ALL_AUTO, move |cue| if cue.step() == 0 { two() } else { cue.report() });
+    let child = machine
+        .sentinel(&["run", "work"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    eventually("the command runs", || machine.read("began").is_some());
+    ok(&machine, &format!("steer {} leave b", first_run(&machine)));
+    machine.write("go", "");
+    assert_has(
+        &String::from_utf8_lossy(&child.wait_with_output().unwrap().stdout),
+        "not run: the user has spoken",
+    );
+    assert_eq!(machine.read("b"), None);
+}
+
+#[test]
+fn a_chosen_model_stays_with_the_chat() {
+    let machine = machine();
+    let model = troupe(&machine, "", echo);
+    machine.configure(&format!(
+        "{}  - {{name: b, provider: openai, model: b-id, endpoint: '{}'}}",
+        model.config("openai"),
+        model.0.url()
+    ));
+    piped(&machine, &["chat", "--model", "test"], "one\n/model b\ntwo\n");
+    piped(&machine, &["chat"], "three\n");
+    assert_eq!(
+        Vec::from_iter(model.prompts().iter().map(|it| it["model"].clone())),
+        ["scripted", "b-id", "b-id"]
+    );
+}

@@ -9,6 +9,7 @@ mod chat;
 mod clients;
 mod config;
 mod credentials;
+mod cron;
 mod files;
 mod hook;
 mod inspection;
@@ -28,6 +29,7 @@ mod reduced;
 mod report;
 mod research;
 mod runs;
+mod runtimes;
 mod setup;
 mod teams;
 mod terminal;
@@ -36,6 +38,7 @@ mod trail;
 mod troupe;
 mod undo;
 mod work;
+mod workflows;
 
 use std::path::Path;
 

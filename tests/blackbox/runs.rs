@@ -151,15 +151,15 @@ fn runs_and_show_read_the_history_and_the_attestation() {
     let shown = machine.sentinel(&["show", id, "--json"]).run().json();
     let events = shown["events"].as_array().unwrap();
     let kinds: Vec<_> = events.iter().map(|event| event["type"].as_str().unwrap()).collect();
-    let expected = "run_started model_chosen fs_sandbox security_attestation briefed model_replied tool_started tool_finished model_replied run_done";
+    let expected = "run_started fs_sandbox security_attestation model_chosen briefed model_replied tool_started tool_finished model_replied run_done";
     assert_eq!(kinds.join(" "), expected);
     assert_eq!(
-        (&events[2]["write"], &events[2]["hidden"]),
+        (&events[1]["write"], &events[1]["hidden"]),
         (&json!([machine.workspace, "/run/sentinel/cache"]), &json!([hidden]))
     );
-    assert!(events[2]["landlock_abi"].as_u64().unwrap() >= 1);
+    assert!(events[1]["landlock_abi"].as_u64().unwrap() >= 1);
     assert_eq!(
-        events[3]["egress"],
+        events[2]["egress"],
         json!({"default": "deny", "hosts": ["a.test"], "secrets": [], "published": [], "public_web": false})
     );
     assert_eq!(

@@ -265,3 +265,62 @@ fn a_subagent_is_saved_or_offered_as_its_disposition_says() {
         assert_eq!((&saved["soul"], &saved["tools"]), (&json!("Terse."), &json!(["read_file"])));
     }
 }
+
+#[test]
+fn a_policy_file_binds_every_run_beneath_and_a_teams_flags_reach_its_members() {
+    let machine = machine();
+    machine.write("rules.yaml", "policy: {forbid: {targets: ['**/private/**']}}");
+    let [open, private] = ["open", "private/x"]
+        .map(|name| machine.write(format!("../data/{name}"), format!("text of {name}")));
+    crew(&machine, &["a"]);
+    let data = open.parent().unwrap().display().to_string();
+    ok(&machine, &format!("agent create solo --read {data}"));
+    let _model = troupe(&machine, "", move |cue| match (cue.speaker(), cue.step()) {
+        ("main", 0) => fan_out(&["solo"]),
+        ("lead", 0) => fan_out(&["a"]),
+        (_, 0) => calls([&open, &private].map(|path| ("read_file", json!({ "path": path })))),
+        _ => cue.report(),
+    });
+    assert_has(&ok(&machine, "run go"), "text of private");
+    let chat = machine
+        .sentinel(&["chat", "--policy", "rules.yaml"])
+        .run_with_input(b"@solo\n@main\ngo\n@solo go\n")
+        .succeeds()
+        .stdout;
+    for answer in [
+        ok(&machine, "run --policy rules.yaml go"),
+        ok(&machine, &format!("run --team crew --policy rules.yaml --read {data} go")),
+        chat,
+    ] {
+        assert!(answer.contains("text of open") && !answer.contains("text of private"), "{answer}");
+    }
+}
+
+#[test]
+fn a_child_that_was_cancelled_by_itself_stays_so() {
+    let machine = machine();
+    crew(&machine, &["a", "b"]);
+    let _model = troupe(&machine, "", |cue| {
+        if cue.speaker() == "lead" { fan_out(&["a", "b"]) } else { Turn::command("true") }
+    });
+    machine.sentinel(&["team", "run", "crew", "go"]).run().exits(3);
+    ok(
+        &machine,
+        &format!("cancel {}", listed(&machine, "approvals")[0]["run_id"].as_str().unwrap()),
+    );
+    ok(&machine, &format!("cancel {}", first_run(&machine)));
+    machine.sentinel(&["resume", &first_run(&machine)]).run().exits(3);
+    assert_eq!(listed(&machine, "approvals").as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_saved_subagent_cannot_take_a_name_that_brings_a_bank_and_a_repeated_one_is_a_loop() {
+    let machine = machine();
+    ok(&machine, "agent create cfo --memory finance");
+    let _model = troupe(&machine, "subagent_disposition: save", |cue| match cue.speaker() {
+        "main" => Turn::call("spawn_subagent", json!({"task": "go", "name": "finance"})),
+        _ => Turn::say("same"),
+    });
+    refused(&machine, "run go", "stuck in a loop");
+    refused(&machine, "agent show finance", "no agent");
+}

@@ -92,12 +92,15 @@ impl Client {
         Some((Self::named(directory.file_name()?.to_str()?)?, state))
     }
 
-    /// The `hooks` of a settings file that registers ours and no other.
-    pub fn hooks(self, places: &Places) -> Value {
-        self.events()
-            .iter()
-            .map(|event| (*event, json!([{"hooks": [self.handler(places)]}])))
-            .collect()
+    /// The `hooks` of a settings file that registers ours and no other, perhaps with more time.
+    pub fn hooks(self, places: &Places, seconds: Option<u32>) -> Value {
+        let mut handler = self.handler(places);
+        handler
+            .get_mut("timeout")
+            .into_iter()
+            .zip(seconds)
+            .for_each(|(timeout, seconds)| *timeout = seconds.into());
+        self.events().iter().map(|event| (*event, json!([{"hooks": [handler]}]))).collect()
     }
 
     fn handler(self, places: &Places) -> Value {

@@ -1,5 +1,6 @@
 //! Answers one message from Claude Code or Codex.
 
+mod message;
 mod payload;
 mod supervised;
 
@@ -11,9 +12,10 @@ use sentinel_policy::{Action, Finding, Policy, Reason, Verdict, text};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+pub use self::message::Message;
 pub use self::payload::MAX_BYTES;
 use self::payload::{Kind, Payload};
-pub use self::supervised::{SUPERVISED, SUPERVISOR, Supervised, ask_supervisor};
+pub use self::supervised::{PATIENTLY, SUPERVISED, SUPERVISOR, Supervised, ask_supervisor, relay};
 use crate::install::{self, Health};
 use crate::places::variable;
 use crate::record::{Decision, Event, Ran};
@@ -223,8 +225,24 @@ fn verdict(decision: &str, finding: &Finding) -> Reply {
         "{opening}: {message} (rule: {rule})\n help: {}",
         text::shorten(remedy, MAX_REASON_BYTES)
     );
-    let output = json!({"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": text::printable(&reason)});
-    Reply::Json(json!({ "hookSpecificOutput": output }).to_string())
+    Reply::deciding(decision, &reason)
+}
+
+impl Reply {
+    pub fn denial(reason: &str) -> Self {
+        Self::deciding(
+            "deny",
+            &format!(
+                "Sentinel did not let this call run: {}",
+                text::shorten(reason, 2 * MAX_REASON_BYTES)
+            ),
+        )
+    }
+
+    fn deciding(decision: &str, reason: &str) -> Self {
+        let output = json!({"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": text::printable(reason)});
+        Self::Json(json!({ "hookSpecificOutput": output }).to_string())
+    }
 }
 
 /// The client's environment holds the user's keys, and a command may spell one out.

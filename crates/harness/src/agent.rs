@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::config::ToolName;
 use crate::definition::{self, Blank, Definition, Draft, Flaw, Listing};
-use crate::{HarnessError, Name, Settings, Team};
+use crate::{HarnessError, Name, Settings, Store, Team};
 
 /// Always means the head agent, whatever its own name is.
 pub const HEAD: &str = "naomi";
@@ -129,6 +129,7 @@ impl Agent {
                 Self::load(settings, name)
             }
         })
+        .with_strays(&settings.places)
     }
 
     /// Like [`Draft::change`], and the head's first change makes its file.
@@ -141,7 +142,21 @@ impl Agent {
         if name == settings.head() && !definition::exists(&Self::file(&settings.places, &name)) {
             return Draft::create(settings, &name, fields);
         }
-        Draft::change(settings, &name, fields)
+        let draft: Draft<Self> = Draft::change(settings, &name, fields)?;
+        match Team::all(settings)
+            .found
+            .iter()
+            .find(|team| team.leader == name && draft.value.is_cli_runtime())
+        {
+            Some(team) => Err(HarnessError::invalid(
+                format!(
+                    "`{name}` leads the team `{}`, and a CLI runtime cannot delegate",
+                    team.name
+                ),
+                "choose another leader first, with `sentinel team set-leader`",
+            )),
+            None => Ok(draft),
+        }
     }
 
     /// Refuses while a team needs the agent.
@@ -151,7 +166,10 @@ impl Agent {
                 format!("`{name}` is a member of the team `{}`", team.name),
                 format!("run `sentinel team remove-member {} {name}` first", team.name),
             )),
-            None => Self::remove(settings, name),
+            // Another agent may take the name, and must not inherit its approvals.
+            None => Store::open(&settings.places.state)?
+                .revoke_all(name)
+                .and_then(|()| Self::remove(settings, name)),
         }
     }
 
@@ -172,7 +190,7 @@ impl Agent {
     }
 
     pub fn is_cli_runtime(&self) -> bool {
-        matches!(self.model.0.as_deref(), Some("codex" | "claude-code"))
+        self.model.0.as_deref().and_then(sentinel_guard::Client::named).is_some()
     }
 
     pub(crate) fn document(&self) -> Document {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::store::make_private;
 use crate::task::{Role, Scope, Task};
+use crate::workflow::Step;
 use crate::{Agent, Definition, HarnessError, Settings, Team};
 
 pub(crate) struct Cast {
@@ -16,7 +17,7 @@ impl Cast {
     pub(crate) fn of(settings: &Settings, task: &Task) -> Result<Self, HarnessError> {
         let team = match &task.scope {
             Scope::Team(name) => Some(Team::load(settings, name)?),
-            Scope::Head | Scope::Agent(_) => None,
+            Scope::Head | Scope::Agent(_) | Scope::Workflow(_) => None,
         };
         Ok(Self { task: task.clone(), agent: Agent::find(settings, &task.agent)?, team })
     }
@@ -73,4 +74,27 @@ impl Cast {
         let teams = Team::all(settings).found.into_iter().map(|it| it.workspace(&settings.places));
         agents.chain(teams).filter(|it| it.is_dir()).collect()
     }
+}
+
+/// A task for each agent that is bound to have a part in `task`.
+pub(crate) fn involved(settings: &Settings, task: &Task) -> Result<Vec<Task>, HarnessError> {
+    if let Some(plan) = &task.plan {
+        let (mut steps, mut tasks): (Vec<&Step>, _) = (plan.steps.iter().collect(), Vec::new());
+        while let Some(step) = steps.pop() {
+            steps.extend(step.parallel.iter().chain(&step.steps));
+            if let Some(text) = &step.task {
+                tasks.extend(involved(
+                    settings,
+                    &Task::new(settings, step.scope(), text.clone(), None)?,
+                )?);
+            }
+        }
+        return Ok(tasks);
+    }
+    let members = Cast::of(settings, task)?.team.map(|team| team.members).unwrap_or_default();
+    Ok(members
+        .into_iter()
+        .map(|agent| Task { agent, role: Role::Member, ..task.clone() })
+        .chain([task.clone()])
+        .collect())
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use sentinel_guard::{GuardError, Identity, Places, Recorder, read_yaml, record};
 use sentinel_muzzle::{Dialect, Overrides, Price, Provider};
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::budget::Budgets;
 use crate::definition::Blank;
+use crate::notify::Channel;
 use crate::run::TRAIL;
 use crate::search::WebSearch;
 use crate::{HarnessError, Name, agent, tools};
@@ -22,11 +24,12 @@ use crate::{HarnessError, Name, agent, tools};
 pub(crate) const DEFAULT_TASKS: u64 = 4096;
 
 /// The configuration, and the places that follow from it.
+#[derive(Clone)]
 pub struct Settings {
     pub places: Places,
     /// Who is acting, when that is not simply this process's account: a token's name.
     pub actor: Option<String>,
-    pub(crate) config: Config,
+    pub(crate) config: Arc<Config>,
 }
 
 #[derive(Default, Deserialize)]
@@ -59,6 +62,10 @@ pub(crate) struct Config {
     pub reasoning_default: Option<bool>,
     #[serde(deserialize_with = "or_default")]
     pub tools: BTreeMap<ToolName, ToolSetting>,
+    pub allow_cli_runtime: Option<bool>,
+    #[serde(deserialize_with = "or_default")]
+    pub notifications: Vec<Channel>,
+    public_url: Option<Url>,
     pub max_steps: Option<NonZeroU32>,
     pub fs_sandbox: Option<bool>,
     pub undo: Option<bool>,
@@ -78,7 +85,6 @@ pub(crate) struct Config {
     run_mirror: Option<bool>,
     phone_home: Option<PhoneHome>,
     backup_retention: Option<u32>,
-    allow_cli_runtime: Option<bool>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -177,7 +183,7 @@ impl Settings {
         if let Some(data_root) = &config.data_root {
             places.relocate(data_root)?;
         }
-        Ok(Self { places, actor: None, config })
+        Ok(Self { places, actor: None, config: config.into() })
     }
 
     /// The head agent's name.
@@ -188,6 +194,11 @@ impl Settings {
     /// Whether a run that has lost its process goes on unasked.
     pub fn auto_resumes(&self) -> bool {
         self.config.auto_resume != Some(false)
+    }
+
+    /// Where people reach the console, without a final slash.
+    pub fn public_url(&self) -> Option<&str> {
+        self.config.public_url.as_ref().map(|url| url.0.trim_end_matches('/'))
     }
 
     pub fn real_name(&self, name: &Name) -> Name {

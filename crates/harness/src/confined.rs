@@ -31,6 +31,9 @@ pub struct Perimeter {
     pub grants: Grants,
     /// A policy file that the person named, and thereby accepted.
     pub policy: Option<PathBuf>,
+    /// Such files of the runs above this one. They limit it and grant it nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bounds: Vec<PathBuf>,
     /// Ports of the sandbox's loopback that appear on the host's.
     pub publish: Vec<u16>,
     /// A connection to an unlisted host waits for `sentinel leash allow`.

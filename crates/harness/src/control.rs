@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::event::{Event, Status};
 use crate::live::{self, Order};
 use crate::store::{Request, RunFilter, post};
-use crate::{HarnessError, Run, Settings, Store, task};
+use crate::{HarnessError, Run, Scope, Settings, Store, task};
 
 /// How long the drivers of cancelled runs get to close them.
 const CLOSING_TIME: Duration = Duration::from_secs(10);
@@ -34,7 +34,7 @@ pub fn steer(
     run: &str,
     text: &str,
 ) -> Result<Steering, HarnessError> {
-    task::check_message(text)?;
+    check(store, run, text)?;
     store.transact(|transaction| {
         let waiting_input = store
             .needs_of(run)?
@@ -54,7 +54,7 @@ pub fn steer(
 
 /// Leaves a next message for a run, which goes on with it when it is next driven.
 pub fn say(settings: &Settings, store: &Store, run: &str, text: &str) -> Result<(), HarnessError> {
-    task::check_message(text)?;
+    check(store, run, text)?;
     if store.run(run)?.status.has_ended() {
         // Nobody will collect the results of the children that a failed run left waiting.
         cancel(store, run)?;
@@ -62,6 +62,16 @@ pub fn say(settings: &Settings, store: &Store, run: &str, text: &str) -> Result<
     store.transact(|transaction| {
         post(transaction, run, &Event::UserMessage { text: text.to_owned(), by: settings.person() })
     })
+}
+
+fn check(store: &Store, run: &str, text: &str) -> Result<(), HarnessError> {
+    match store.run(run)?.scope {
+        Scope::Workflow(_) => Err(HarnessError::invalid(
+            "a workflow has no model to hear this",
+            "address the run of one of its steps",
+        )),
+        _ => task::check_message(text),
+    }
 }
 
 /// Cancels a run and all beneath it.
@@ -72,11 +82,7 @@ pub fn cancel(store: &Store, run: &str) -> Result<Stopped, HarnessError> {
         // A parked parent is taken up for its mail, and then finds how its child ended.
         store.transact(|transaction| match store.run(&parent)?.status.has_ended() {
             true => Ok(()),
-            false => post(
-                transaction,
-                &parent,
-                &Event::Warning { text: format!("a person cancelled the child run {run}") },
-            ),
+            false => post(transaction, &parent, &Event::ChildDismissed { child: run.to_owned() }),
         })?;
     }
     Ok(stopped)

@@ -51,8 +51,15 @@ pub trait Definition: DeserializeOwned + Serialize + Default {
         })
     }
 
+    /// The file as it is written, even if it is broken.
+    fn text(places: &Places, name: &Name) -> Result<String, HarnessError> {
+        let text = read_text(&Self::file(places, name))?.map(|it| it.replace("\r\n", "\n"));
+        text.ok_or_else(|| HarnessError::NotFound { what: Self::WHAT, id: name.to_string() })
+    }
+
     fn all(settings: &Settings) -> Listing<Self> {
         Listing::of(Self::names(&settings.places), |name| Self::load(settings, name))
+            .with_strays(&settings.places)
     }
 
     /// Removes the file, and leaves any workspace, notes and runs.
@@ -82,7 +89,7 @@ pub struct Listing<T> {
 
 #[derive(Serialize)]
 pub struct Broken {
-    pub name: Name,
+    pub name: String,
     pub error: String,
 }
 
@@ -106,10 +113,25 @@ impl Flaw {
         Self { near: near.into(), problem: problem.into(), help: help.into() }
     }
 
+    /// From a message that ends in its own remedy.
+    pub fn of(near: impl Into<String>, error: impl Display) -> Self {
+        let error = error.to_string();
+        let (problem, help) = error.split_once("\n help: ").unwrap_or((&error, "correct it"));
+        Self::new(near, problem, help)
+    }
+
     fn within(self, file: &Path, text: &str) -> HarnessError {
         let is_at_fault =
             |line: &str| !line.trim_start().starts_with('#') && line.contains(&self.near);
-        let line = text.lines().position(is_at_fault).unwrap_or(0) + 1;
+        let is_its_key = |line: &str| {
+            line.trim_start().strip_prefix(&self.near).is_some_and(|it| it.starts_with(':'))
+        };
+        let line = text
+            .lines()
+            .position(is_its_key)
+            .or_else(|| text.lines().position(is_at_fault))
+            .unwrap_or(0)
+            + 1;
         let file = format!("{}:{line}", file.display()).into();
         HarnessError::Config { file, problem: self.problem, help: self.help }
     }
@@ -121,10 +143,33 @@ impl<T> Listing<T> {
         for name in names {
             match load(&name) {
                 Ok(found) => listing.found.push(found),
-                Err(error) => listing.broken.push(Broken { name, error: error.to_string() }),
+                Err(error) => {
+                    listing.broken.push(Broken { name: name.to_string(), error: error.to_string() })
+                }
             }
         }
         listing
+    }
+}
+
+impl<T: Definition> Listing<T> {
+    /// Adds the files that look like definitions and are never read.
+    pub(crate) fn with_strays(mut self, places: &Places) -> Self {
+        let entries = fs::read_dir(places.state.join(T::FOLDER)).into_iter().flatten().flatten();
+        for name in entries
+            .map(|it| it.file_name().to_string_lossy().into_owned())
+            .filter(|it| !it.starts_with('.'))
+        {
+            if name.ends_with(".yml")
+                || name
+                    .strip_suffix(".yaml")
+                    .is_some_and(|it| T::FILE.is_some() || it.parse::<Name>().is_err())
+            {
+                let right = T::FILE.map_or("NAME.yaml".to_owned(), |file| format!("NAME/{file}"));
+                self.broken.push(Broken { name, error: format!("it is not read\n help: call it `{right}`, with letters, digits, `-` and `_` in the name") });
+            }
+        }
+        self
     }
 }
 
@@ -137,6 +182,30 @@ impl<T: Definition> Draft<T> {
         }
         file.set(&[Step::Key("name".to_owned())], &written(&Value::from(&**name)))?;
         Self::edit(settings, name, file, fields, "create")
+    }
+
+    /// The whole file, new or in place of the old. Errors name `source`, if the text came from one.
+    pub fn of_text(
+        settings: &Settings,
+        name: &Name,
+        text: &str,
+        source: Option<&Path>,
+    ) -> Result<Self, HarnessError> {
+        let mut file = YamlFile::open(T::file(&settings.places, name))?;
+        file.replace(text);
+        let source = source.unwrap_or(&file.path);
+        let parsed = yaml::parse(source, text.as_bytes()).map_err(GuardError::from)?;
+        let value = settle(parsed, settings, name).map_err(|flaw| flaw.within(source, text))?;
+        Ok(Self { value, file, what: format!("write the {} {name}", T::WHAT) })
+    }
+
+    pub fn must_be_new(mut self) -> Result<Self, HarnessError> {
+        match self.file.original() {
+            Some(_) => {
+                Err(HarnessError::Exists { what: T::WHAT, name: self.value.name_mut().to_string() })
+            }
+            None => Ok(self),
+        }
     }
 
     /// Changes only the fields given.

@@ -66,6 +66,10 @@ pub enum HarnessError {
         "run `{0}` is being driven by another process\n help: wait until it parks or ends, or use `sentinel steer` or `sentinel cancel`"
     )]
     Busy(String),
+    #[error(
+        "this service is driving {0} runs, which is its limit\n help: try again when some have ended"
+    )]
+    Full(usize),
     #[error("cannot start a thread: {0}\n help: raise the limit on processes, or run less at once")]
     Thread(io::Error),
     #[error(

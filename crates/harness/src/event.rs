@@ -32,6 +32,10 @@ pub enum Event {
         endpoint: String,
         source: String,
     },
+    /// A person has chosen this model for the run.
+    ModelPinned {
+        name: String,
+    },
     FsSandbox(Value),
     SecurityAttestation(Value),
     Warning {
@@ -42,6 +46,32 @@ pub enum Event {
         system: String,
     },
     ModelReplied(Reply),
+    /// A call that no reply of a model holds: an agent CLI's, or a workflow's step.
+    Called(ToolCall),
+    /// The agent CLI may carry this call out itself.
+    Permitted {
+        call: u32,
+    },
+    /// The agent CLI has this many more of the person's messages, in this session of its own.
+    /// An empty session is one that it has lost.
+    ClientHeard {
+        client: String,
+        session: String,
+        messages: usize,
+    },
+    /// Its `reasoning` or its `text`.
+    ClientStep {
+        kind: String,
+        text: String,
+    },
+    StepFinished {
+        step: String,
+        output: String,
+    },
+    /// A person has cancelled this child, and not the whole tree.
+    ChildDismissed {
+        child: String,
+    },
     /// For the model, `text` replaces all but the last `kept` messages.
     Compacted {
         text: String,

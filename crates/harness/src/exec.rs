@@ -1,5 +1,6 @@
 //! `sentinel exec`: one program, confined and on the record.
 
+mod headless;
 mod preset;
 
 use std::ffi::OsString;
@@ -12,7 +13,7 @@ pub use sentinel_sandbox::Exit;
 use sentinel_sandbox::{Launch, Streams};
 use serde_json::json;
 
-pub(crate) use self::preset::Preset;
+pub(crate) use self::preset::{Attached, Preset};
 use crate::confined::{Confined, Perimeter, Purpose, new_id};
 use crate::hints::{self, Hint};
 use crate::{HarnessError, Settings};
@@ -57,13 +58,18 @@ pub fn run(request: Request<'_>, mut tell: impl FnMut(&str)) -> Result<Finished,
     let confined = Confined::start(launch, &settings, &perimeter, &purpose)?;
     confined.warnings.iter().for_each(|warning| tell(warning));
 
-    let attached =
-        preset.as_ref().map(|it| it.attach(&confined, &settings, &run, arguments)).transpose();
+    let attached = preset
+        .as_ref()
+        .map(|it| {
+            let supervised = it.supervised(&confined, &settings, &run)?;
+            it.attach(&confined, &settings, &run, move |message| supervised.answer(message))
+        })
+        .transpose();
     let supervised = attached.and_then(|attached| {
         let started = supervise(
             &confined,
             command,
-            attached.as_ref().map_or(command, |it| &it.command),
+            &attached.as_ref().map_or_else(|| command.to_vec(), |it| it.command(arguments)),
             &streams,
             &mut tell,
         );

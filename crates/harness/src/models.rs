@@ -237,6 +237,13 @@ pub(crate) fn masker(config: &Config) -> Masker {
     masker
 }
 
+/// Whether the default model gets its key from a variable of this process.
+pub fn has_keys_in_environment(settings: &Settings) -> bool {
+    choose(settings, None).is_ok_and(|it| {
+        it.model.key.is_some() && stored_key(settings, &it.model.name, &it.model.endpoint).is_none()
+    })
+}
+
 /// A masker that also knows the stored keys.
 pub fn full_masker(settings: &Settings) -> Masker {
     let mut masker = masker(&settings.config);
@@ -356,7 +363,8 @@ mod tests {
     #[test]
     fn names_choose_an_alias_a_provider_or_an_ollama_tag() {
         let text = "models:\n- {name: a, provider: ollama, model: one}\n- {name: b, provider: ollama, model: two}";
-        let config = sentinel_policy::yaml::parse(Path::new("c"), text.as_bytes()).unwrap();
+        let config =
+            sentinel_policy::yaml::parse::<Config>(Path::new("c"), text.as_bytes()).unwrap().into();
         let places =
             sentinel_guard::Places { home: "/none".into(), state: "/none".into(), config: None };
         let settings = Settings { places, actor: None, config };

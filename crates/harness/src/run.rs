@@ -4,19 +4,27 @@ mod briefing;
 mod call;
 mod children;
 mod clearance;
+mod client;
 mod compact;
 mod drive;
+mod engine;
 mod intents;
 mod stage;
+mod workflow;
 
 use std::path::Path;
 use std::time::Duration;
 
+use rusqlite::Connection;
+
 use crate::confined::{Confined, new_id};
 use crate::event::{Event, Status};
+use crate::notify::Notice;
 use crate::state::Step;
-use crate::store::{Need, RunLock};
-use crate::{Answer, HarnessError, Interrupter, Settings, State, Store, Task, control};
+use crate::store::{Need, RunLock, append};
+use crate::{
+    Answer, Carrier, HarnessError, Interrupter, Settings, State, Store, Task, control, notify,
+};
 
 /// The trail that all runs share.
 pub(crate) const TRAIL: &str = "harness";
@@ -59,6 +67,8 @@ pub struct Run {
     unstored: Vec<Event>,
     /// The id of the last mail that is in `state`, and whether the store has yet to drop any.
     collected: (i64, bool),
+    /// Set when its events are to become notifications.
+    notifier: Option<Settings>,
     lost_sandboxes: u8,
     _lock: RunLock,
 }
@@ -103,6 +113,7 @@ impl Run {
             store,
             unstored: Vec::new(),
             collected: (0, false),
+            notifier: None,
             lost_sandboxes: 0,
             _lock: lock,
         })
@@ -134,6 +145,9 @@ impl Run {
         parent: Option<&Confined>,
     ) -> Result<(), HarnessError> {
         let mut session = session.clone();
+        if self.task.job.is_some() || !session.frontend.is_attended() {
+            self.listen(session.settings);
+        }
         self.collect_mail(session.frontend)?;
         if !self.is_unborn() {
             self.store_events()?;
@@ -142,7 +156,10 @@ impl Run {
         session.interrupter.govern_thread();
         let mut has_work = self.has_work(&session);
         while has_work {
-            self.take_up(&session, parent)?;
+            match self.task.plan.clone() {
+                Some(plan) => self.take_up_workflow(&session, &plan)?,
+                None => self.take_up(&session, parent)?,
+            }
             // A message that came as the run was ending opens it again.
             self.collect_mail(session.frontend)?;
             self.store_events()?;
@@ -152,6 +169,23 @@ impl Run {
         }
         if self.state.status() == Status::Cancelled {
             control::cancel_trees(&self.store, std::slice::from_ref(&self.id), Some(&self.id))?;
+        }
+        self.send_notices(&session)
+    }
+
+    pub(crate) fn listen(&mut self, settings: &Settings) {
+        self.notifier = (!settings.config.notifications.is_empty()).then(|| settings.clone());
+    }
+
+    /// Where a service is running, it does this, and tries again until they are taken.
+    fn send_notices(
+        &self,
+        Session { settings, frontend, .. }: &Session<'_>,
+    ) -> Result<(), HarnessError> {
+        if self.notifier.is_some() && !Carrier::is_running(&settings.places) {
+            notify::send_due(settings, &self.store)?
+                .into_iter()
+                .for_each(|text| frontend.event(self, &Event::Warning { text }));
         }
         Ok(())
     }
@@ -214,17 +248,32 @@ impl Run {
     }
 
     pub fn store_events(&mut self) -> Result<(), HarnessError> {
-        let (collected, is_undropped) = self.collected;
-        if !self.unstored.is_empty() || is_undropped {
-            self.store.append(
-                &self.id,
-                &self.unstored,
-                self.state.status(),
-                if is_undropped { collected } else { 0 },
-            )?;
-            self.unstored.clear();
-            self.collected.1 = false;
+        if self.unstored.is_empty() && !self.collected.1 {
+            Ok(())
+        } else {
+            self.store_events_and(|_| Ok(()))
         }
+    }
+
+    /// The events, their notices and whatever `more` writes are stored together or not at all.
+    pub(crate) fn store_events_and(
+        &mut self,
+        more: impl FnOnce(&Connection) -> Result<(), HarnessError>,
+    ) -> Result<(), HarnessError> {
+        let collected = Some(self.collected.0).filter(|_| self.collected.1);
+        self.store.transact(|transaction| {
+            append(transaction, &self.id, &self.unstored, self.state.status(), collected)?;
+            if let Some(settings) = &self.notifier {
+                let mut notices = self
+                    .unstored
+                    .iter()
+                    .filter_map(|event| Notice::of(&self.id, &self.task, event));
+                notices.try_for_each(|notice| notify::queue(transaction, settings, &notice))?;
+            }
+            more(transaction)
+        })?;
+        self.unstored.clear();
+        self.collected.1 = false;
         Ok(())
     }
 

@@ -3,9 +3,10 @@
 pub(crate) mod conversation;
 mod progress;
 
+use std::collections::BTreeMap;
 use std::mem;
 
-use sentinel_muzzle::{Message, Stop, ToolCall};
+use sentinel_muzzle::{Message, Reply, Stop, ToolCall};
 use sentinel_policy::Digest;
 
 pub use self::conversation::Conversation;
@@ -35,8 +36,16 @@ pub struct State {
     /// Actions that may have run although no event says so.
     pub(crate) suspects: Vec<Digest>,
     /// How long the trail was when the run was last taken up.
-    pub(crate) trail_bytes: u64,
+    pub(crate) trail_bytes: Option<u64>,
     pub(crate) progress: Progress,
+    /// Children that stay cancelled when the tree is resumed.
+    pub(crate) dismissed: Vec<String>,
+    /// A workflow's, by the ids of their steps.
+    pub outputs: BTreeMap<String, String>,
+    /// The person's messages that no agent CLI has been given.
+    pub(crate) unheard: Vec<String>,
+    /// An agent CLI, and its own name for this conversation.
+    pub(crate) client_session: Option<(String, String)>,
 }
 
 #[derive(Clone)]
@@ -46,6 +55,8 @@ pub(crate) struct Open {
     pub stage: Stage,
     /// An attempt started and left no result.
     pub attempted: bool,
+    /// It came by itself, and not in a reply.
+    pub is_called: bool,
     pub follow_up: Option<(ToolResult, ToolCall)>,
 }
 
@@ -60,6 +71,8 @@ pub(crate) enum Stage {
     Questioning(String),
     Answered(String),
     Delegated(String, Box<Task>),
+    /// An agent CLI is carrying it out.
+    Outside,
     Finished(ToolResult),
 }
 
@@ -101,23 +114,39 @@ impl State {
             }
             Event::UserMessage { text, .. } | Event::Steered { text, .. } => {
                 self.progress = Progress::default();
-                self.held_back.push(text.clone());
+                self.hear(text);
             }
             Event::ModelChosen { name, .. } => self.model = Some(name.clone()),
             Event::SecurityAttestation(attestation) => {
                 self.trail_bytes =
-                    attestation.get("trail_bytes").and_then(|it| it.as_u64()).unwrap_or(0);
+                    Some(attestation.get("trail_bytes").and_then(|it| it.as_u64()).unwrap_or(0));
             }
+            Event::ModelPinned { name } => {
+                (self.task.model, self.model) = (Some(name.clone()), Some(name.clone()))
+            }
+            Event::Called(call) => {
+                self.calls += 1;
+                self.open.push(Open { is_called: true, ..Open::new(call, self.calls) });
+            }
+            Event::Permitted { call } => self.advance(*call, Stage::Outside),
+            Event::ClientHeard { client, session, messages } => {
+                self.unheard.drain(..self.unheard.len().min(*messages));
+                self.client_session =
+                    (!session.is_empty()).then(|| (client.clone(), session.clone()));
+                self.is_fresh = false;
+            }
+            Event::StepFinished { step, output } => {
+                _ = self.outputs.insert(step.clone(), output.clone())
+            }
+            Event::ChildDismissed { child } => self.dismissed.push(child.clone()),
             Event::Briefed { system } => self.system.clone_from(system),
             Event::ModelReplied(reply) => {
-                let open = |(call, number): (&ToolCall, u32)| Open {
-                    number,
-                    call: call.clone(),
-                    stage: Stage::New,
-                    attempted: false,
-                    follow_up: None,
-                };
-                self.open = reply.calls.iter().zip(self.calls + 1..).map(open).collect();
+                self.open = reply
+                    .calls
+                    .iter()
+                    .zip(self.calls + 1..)
+                    .map(|(call, number)| Open::new(call, number))
+                    .collect();
                 self.calls += self.open.len() as u32;
                 self.progress.replies += 1;
                 self.is_fresh = false;
@@ -166,7 +195,10 @@ impl State {
                 (self.ended, self.error) = (Some(Status::Failed), Some(reason.clone()))
             }
             Event::RunCancelled => self.ended = self.ended.or(Some(Status::Cancelled)),
-            Event::FsSandbox(_) | Event::Warning { .. } | Event::ChildEnded { .. } => {}
+            Event::FsSandbox(_)
+            | Event::Warning { .. }
+            | Event::ChildEnded { .. }
+            | Event::ClientStep { .. } => {}
         }
         self.deliver();
     }
@@ -184,9 +216,23 @@ impl State {
                 format!("the run was stopped before this call ended; {fate}"),
             ));
         }
-        self.held_back.push(text.to_owned());
+        self.hear(text);
         (self.ended, self.parked, self.answer, self.error) = (None, None, None, None);
         (self.progress, self.is_fresh) = (Progress::default(), true);
+    }
+
+    fn hear(&mut self, text: &str) {
+        self.held_back.push(text.to_owned());
+        self.unheard.push(text.to_owned());
+    }
+
+    /// A person has spoken since the model made this call, which has not begun.
+    pub(crate) fn is_overtaken(&self, open: &Open) -> bool {
+        !self.held_back.is_empty()
+            && matches!(open.stage, Stage::New)
+            && !open.attempted
+            && !open.is_called
+            && open.follow_up.is_none()
     }
 
     fn resume(&mut self) {
@@ -242,8 +288,14 @@ impl State {
         if !self.open.iter().all(Open::is_finished) {
             return;
         }
-        for Open { call, stage, .. } in mem::take(&mut self.open) {
+        for Open { call, stage, is_called, .. } in mem::take(&mut self.open) {
             let Stage::Finished(result) = stage else { continue };
+            if is_called {
+                self.conversation.push(Message::Assistant(Reply {
+                    calls: vec![call.clone()],
+                    ..Reply::default()
+                }));
+            }
             self.progress.count(&call, &result);
             let (content, error) = (result.output, result.outcome != Outcome::Ok);
             self.conversation.push(Message::Tool { id: call.id, name: call.name, content, error });
@@ -285,6 +337,17 @@ impl State {
 }
 
 impl Open {
+    fn new(call: &ToolCall, number: u32) -> Self {
+        Self {
+            number,
+            call: call.clone(),
+            stage: Stage::New,
+            attempted: false,
+            is_called: false,
+            follow_up: None,
+        }
+    }
+
     pub(crate) fn is_finished(&self) -> bool {
         matches!(self.stage, Stage::Finished(_))
     }

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 pub use self::grants::Grant;
 pub(crate) use self::grants::grant;
 pub use self::log::History;
-pub(crate) use self::log::post;
+pub(crate) use self::log::{append, post};
 pub use self::needs::{Need, Request};
 pub use self::runs::{RunFilter, RunSummary};
 pub use self::usage::{Grouping, UsageSummary};
@@ -89,13 +89,30 @@ const MIGRATIONS: &[&str] = &[
         used INTEGER
     ) STRICT;
     CREATE INDEX grants_of_agents ON grants (agent, workspace, tool);
+    CREATE TABLE jobs (name TEXT PRIMARY KEY, timing TEXT NOT NULL, since INTEGER NOT NULL) STRICT;
+    CREATE TABLE firings (
+        job TEXT NOT NULL,
+        due INTEGER NOT NULL,
+        fate TEXT NOT NULL,
+        run TEXT,
+        note TEXT NOT NULL,
+        PRIMARY KEY (job, due)
+    ) STRICT, WITHOUT ROWID;
+    CREATE TABLE notices (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        channel TEXT NOT NULL,
+        body TEXT NOT NULL,
+        tries INTEGER NOT NULL,
+        due INTEGER NOT NULL
+    ) STRICT;
+    CREATE INDEX due_notices ON notices (channel, due);
 ",
 ];
 
 const BUSY_TIME: Duration = Duration::from_secs(30);
 
 pub struct Store {
-    connection: Connection,
+    pub(crate) connection: Connection,
     pub(crate) state: PathBuf,
 }
 
@@ -186,7 +203,7 @@ impl Store {
         Ok(transaction.commit().map(|()| result)?)
     }
 
-    fn rows<T>(
+    pub(crate) fn rows<T>(
         &self,
         sql: &str,
         values: impl rusqlite::Params,
@@ -196,12 +213,12 @@ impl Store {
     }
 }
 
-fn time(row: &Row<'_>, column: usize) -> Result<Timestamp, HarnessError> {
+pub(crate) fn time(row: &Row<'_>, column: usize) -> Result<Timestamp, HarnessError> {
     Timestamp::from_millisecond(row.get(column)?)
         .map_err(|cause| HarnessError::Database(cause.to_string()))
 }
 
-fn word<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T, HarnessError> {
+pub(crate) fn word<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T, HarnessError> {
     Ok(serde_json::from_value(row.get::<_, String>(column)?.into())?)
 }
 

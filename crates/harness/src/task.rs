@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::HEAD;
 use crate::config::ToolName;
-use crate::{Agent, Definition, HarnessError, Name, Perimeter, Settings, Team};
+use crate::workflow::Plan;
+use crate::{Agent, Definition, HarnessError, Name, Perimeter, Rule, Settings, Team, Workflow};
 
 /// The longest task or message.
 pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
@@ -31,6 +32,18 @@ pub struct Task {
     pub attended: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Scheduled>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Plan>,
+}
+
+/// What a scheduled job gives its run and that run's children.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Scheduled {
+    pub name: Name,
+    pub allow: Vec<Rule>,
+    pub deliver: Vec<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +53,7 @@ pub enum Scope {
     Head,
     Agent(Name),
     Team(Name),
+    Workflow(Name),
 }
 
 /// How the run came about.
@@ -50,6 +64,10 @@ pub enum Kind {
     Task,
     Chat,
     Child,
+    Workflow,
+    Cron,
+    /// An endpoint of `sentinel api` was called.
+    Api,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,8 +106,8 @@ impl Task {
         task: String,
         directory: Option<PathBuf>,
     ) -> Result<Self, HarnessError> {
-        check_message(&task)?;
         let (agent, workspace) = match &scope {
+            Scope::Workflow(name) => return Workflow::load(settings, name)?.task_of(&task),
             Scope::Team(name) => {
                 let team = Team::load(settings, name)?;
                 (settings.real_name(&team.leader), team.workspace(&settings.places))
@@ -101,6 +119,7 @@ impl Task {
                 (settings.head(), Agent::find(settings, &settings.head())?.workspace(settings))
             }
         };
+        check_message(&task)?;
         let scope = scope.settled(settings);
         let perimeter =
             Perimeter { workspace: directory.unwrap_or(workspace), ..Perimeter::default() };
@@ -174,13 +193,14 @@ impl FromStr for Scope {
         match text.split_once(':') {
             None if text.is_empty() || text == HEAD => Ok(Self::Head),
             Some(("agent", name)) => Ok(Self::Agent(name.parse()?)),
+            Some(("workflow", name)) => Ok(Self::Workflow(name.parse()?)),
             Some(("team", name)) => Ok(Self::Team(name.parse()?)),
             _ => Err(HarnessError::invalid(
                 format!(
                     "`{}` is not a scope",
                     sentinel_policy::text::shorten(text, 100).escape_debug()
                 ),
-                format!("write `{HEAD}`, `agent:NAME` or `team:NAME`"),
+                format!("write `{HEAD}`, `agent:NAME`, `team:NAME` or `workflow:NAME`"),
             )),
         }
     }
@@ -191,6 +211,7 @@ impl fmt::Display for Scope {
         match self {
             Self::Head => formatter.write_str(HEAD),
             Self::Agent(name) => write!(formatter, "agent:{name}"),
+            Self::Workflow(name) => write!(formatter, "workflow:{name}"),
             Self::Team(name) => write!(formatter, "team:{name}"),
         }
     }

@@ -8,6 +8,7 @@ mod files;
 mod introspect;
 mod manage;
 mod memory;
+pub(crate) mod native;
 mod output;
 mod reach;
 mod search;
@@ -69,6 +70,10 @@ impl<'a> Bench<'a> {
         &self,
         open: &Open,
     ) -> Result<Result<Prepared<'a>, Finding>, HarnessError> {
+        if let Some(prepared) = open.is_called.then(|| native::prepare(self, &open.call)).flatten()
+        {
+            return Ok(Ok(prepared));
+        }
         let Some(tool) = self.tools.find(open) else {
             return Ok(Err(self.tools.absence(&open.request().name, self.cast)));
         };
@@ -102,9 +107,11 @@ impl<'a> Bench<'a> {
         Ok(
             match separate(prepared.call.run(self, permit))?.unwrap_or_else(|it| failed(it).into())
             {
-                Done::Result(result) => {
-                    ToolResult { repeatable: prepared.tool.is_repeatable, ..result }.into()
+                Done::Result(result) => ToolResult {
+                    repeatable: prepared.tool.is_repeatable && result.outcome == Outcome::Ok,
+                    ..result
                 }
+                .into(),
                 handover => handover,
             },
         )

@@ -35,6 +35,10 @@ impl YamlFile {
         &self.text
     }
 
+    pub fn replace(&mut self, text: &str) {
+        self.text = text.replace("\r\n", "\n");
+    }
+
     pub(crate) fn original(&self) -> Option<&str> {
         self.original.as_deref()
     }

@@ -7,6 +7,7 @@ pub mod doctor;
 mod error;
 pub mod keys;
 pub mod setup;
+pub mod user_service;
 
 pub use config_file::ConfigFile;
 pub use error::HostError;

@@ -21,6 +21,13 @@ pub struct Document {
 }
 
 impl Document {
+    /// What it forbids and enforces, without what it grants.
+    pub fn limits(mut self) -> Self {
+        self.withhold_grants();
+        self.policy.allow.network_hosts.clear();
+        self
+    }
+
     /// Removes what applies only once a person has accepted it. True if there was any.
     pub(crate) fn withhold_grants(&mut self) -> bool {
         let Rules { allow, forbid } = &mut self.policy;

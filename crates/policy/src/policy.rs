@@ -15,6 +15,8 @@ use crate::{floor, path, text};
 pub struct Policy {
     lent: Vec<PathBuf>,
     entrusted: Vec<PathBuf>,
+    /// Directories with rules of their own, or with unreadable ones.
+    respected: Vec<(PathBuf, Option<Vec<Layer>>)>,
     layers: Vec<Layer>,
     withheld: Vec<PathBuf>,
     locations: Locations,
@@ -76,6 +78,7 @@ impl Policy {
         let mut policy = Self {
             lent: Vec::new(),
             entrusted: Vec::new(),
+            respected: Vec::new(),
             layers,
             withheld,
             locations,
@@ -128,6 +131,11 @@ impl Policy {
         self.entrusted.push(path);
     }
 
+    /// Within `directory`, also forbids the targets that `layers` do. Without any, forbids all of it.
+    pub fn respect(&mut self, directory: &Path, layers: Option<Vec<Layer>>) {
+        self.respected.push((directory.to_owned(), layers));
+    }
+
     /// Exempts a granted path from the floor's rule on system paths.
     pub fn add_writable(&mut self, path: PathBuf) {
         self.locations.writable.push(path);
@@ -153,13 +161,26 @@ impl Policy {
             return refuse("built-in floor".to_owned(), why, remedy);
         }
 
+        let mut foreign = Vec::new();
+        for (directory, layers) in self.respected.iter().filter(|it| path.starts_with(&it.0)) {
+            let Some(layers) = layers else {
+                return refuse(
+                    "a broken policy denies".to_owned(),
+                    "",
+                    format!("a person must repair the policy of `{}`", directory.display()),
+                );
+            };
+            foreign.extend(layers);
+        }
         let mut floor_lifted = false;
-        for Layer { file, base, document, .. } in &self.layers {
+        for (index, Layer { file, base, document, .. }) in
+            self.layers.iter().chain(foreign).enumerate()
+        {
             let forbid = &document.policy.forbid;
             let names = Names::new(path, home, base);
             // An exception lifts the floor and its own file's entries, never another file's.
             if forbid.except.iter().any(|pattern| pattern.covers(&names)) {
-                floor_lifted = true;
+                floor_lifted |= index < self.layers.len();
             } else if let Some(found) = forbid.targets.iter().find(|it| it.covers(&names)) {
                 let remedy = format!("a person can narrow that entry in `{}`", file.display());
                 return refuse(format!("policy.forbid.targets `{}`", found.as_str()), "", remedy);
@@ -209,7 +230,8 @@ impl Policy {
     }
 
     fn written_forbids(&self) -> impl Iterator<Item = (&Layer, &Pattern)> {
-        self.layers.iter().flat_map(|layer| {
+        let foreign = self.respected.iter().flat_map(|(_, layers)| layers.iter().flatten());
+        self.layers.iter().chain(foreign).flat_map(|layer| {
             layer.document.policy.forbid.targets.iter().map(move |pattern| (layer, pattern))
         })
     }

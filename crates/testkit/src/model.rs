@@ -228,7 +228,9 @@ impl Wire {
             Self::Responses => {
                 // A custom tool takes plain text.
  let (kind, field) = if arguments.starts_with('{') { ("function_call", "arguments") } else { ("custom_tool_call", "input") };
- let item = json!({"type": kind, "call_id": id, "name": name, field: arguments});
+ // A tool of an MCP server is written `NAMESPACE/NAME`.
+ let (namespace, name) = name.split_once('/').map_or((None, name), |(space, name)| (Some(space), name));
+ let item = json!({"type": kind, "call_id": id, "namespace": namespace, "name": name, field: arguments});
                 vec![json!({"type": "response.output_item.done", "item": item})]
             }
             Self::OpenAi => [

@@ -13,6 +13,8 @@ use crate::{Client, Gate, GuardError, Project, Recorder};
 
 /// Set for a client that runs inside a sandbox.
 pub const SUPERVISED: &str = "SENTINEL_SUPERVISED";
+/// Its value when the supervisor may wait for a person.
+pub const PATIENTLY: &str = "patiently";
 pub const SUPERVISOR: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53)), 13130);
 
 pub struct Supervised {
@@ -26,11 +28,21 @@ pub struct Supervised {
 
 /// The hook's side.
 pub fn ask_supervisor(message: &[u8]) -> io::Result<Reply> {
+    serde_json::from_reader::<_, Result<Reply, String>>(io::BufReader::new(send(message)?))?
+        .map_err(io::Error::other)
+}
+
+/// Stands in for the supervisor as an MCP server on standard input and output.
+pub fn relay() -> io::Result<()> {
+    io::stdin()
+        .lines()
+        .try_for_each(|line| io::copy(&mut send(line?.as_bytes())?, &mut io::stdout()).map(drop))
+}
+
+fn send(message: &[u8]) -> io::Result<TcpStream> {
     let mut stream = TcpStream::connect(SUPERVISOR)?;
     stream.write_all(message)?;
-    stream.shutdown(Shutdown::Write)?;
-    serde_json::from_reader::<_, Result<Reply, String>>(io::BufReader::new(stream))?
-        .map_err(io::Error::other)
+    stream.shutdown(Shutdown::Write).map(|()| stream)
 }
 
 impl Supervised {

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use sentinel_guard::{Extra, Places, Project};
-use sentinel_policy::document::Grants;
+use sentinel_guard::{Extra, Places, Project, read_yaml};
+use sentinel_policy::document::{Document, Grants};
 use sentinel_policy::{Layer, Policy, Trust};
 use sentinel_sandbox::{Mode, Plan};
 
 use super::{Perimeter, Purpose};
 use crate::agent::is_kept_workspace;
-use crate::{Agent, Definition, HarnessError, Settings, definition};
+use crate::{Agent, Definition, HarnessError, Settings, Team, definition};
 
 /// A workspace in the state is a project of its own, even if the home directory is a repository.
 pub(super) fn project(places: &Places, workspace: &Path) -> Result<Project, HarnessError> {
@@ -48,13 +48,21 @@ pub(super) fn policy(
         layer.file.ends_with(Policy::FILE_NAME)
             && (is_kept_workspace(places, &layer.base) || purpose.parent.is_some_and(is_new_to))
     };
-    let profile = purpose.profile.map(|agent| Layer {
-        file: Agent::file(places, &agent.name),
-        base: project.workspace.clone(),
-        trust: Trust::Accepted,
-        document: agent.document(),
-    });
+    let profile = purpose.profile.map(|agent| profile(places, agent, project));
+    let bound = |file: &PathBuf| {
+        Ok(Layer {
+            file: file.clone(),
+            base: project.root.clone(),
+            trust: Trust::Accepted,
+            document: read_yaml::<Document>(file)?.limits(),
+        })
+    };
+    let bounds = perimeter.bounds.iter().map(bound).collect::<Result<Vec<_>, HarnessError>>()?;
+    for workspace in purpose.overseen.iter().filter(|it| **it != project.workspace) {
+        policy.respect(workspace, rules_within(settings, workspace).ok());
+    }
     policy.revise(|layers| {
+        layers.extend(bounds);
         layers
             .iter_mut()
             .filter(|it| may_be_planted(it))
@@ -62,6 +70,38 @@ pub(super) fn policy(
         layers.extend(profile.filter(|it| definition::exists(&it.file)));
     });
     Ok(policy)
+}
+
+/// What binds the agents that work in `workspace`, and so binds whoever looks in.
+fn rules_within(settings: &Settings, workspace: &Path) -> Result<Vec<Layer>, HarnessError> {
+    let (places, project) = (&settings.places, project(&settings.places, workspace)?);
+    let team =
+        Team::all(settings).found.into_iter().find(|team| team.workspace(places) == workspace);
+    let works_here = |agent: &Agent| {
+        agent.workspace(settings) == workspace
+            || team.iter().any(|it| it.members.contains(&agent.name))
+    };
+    let profiles = Agent::roster(settings)
+        .found
+        .into_iter()
+        .filter(works_here)
+        .map(|agent| profile(places, &agent, &project));
+    Ok(project
+        .policy(places, settings.config.document(), Extra::None)?
+        .layers()
+        .iter()
+        .cloned()
+        .chain(profiles)
+        .collect())
+}
+
+fn profile(places: &Places, agent: &Agent, project: &Project) -> Layer {
+    Layer {
+        file: Agent::file(places, &agent.name),
+        base: project.workspace.clone(),
+        trust: Trust::Accepted,
+        document: agent.document(),
+    }
 }
 
 /// Adds to the plan, read-only, each workspace that can be shown safely. Warns of the others.

@@ -16,23 +16,37 @@ use crate::confined::{Confined, Perimeter};
 use crate::gateway::{self, ClientGateway};
 use crate::service::Service;
 use crate::store::make_private;
-use crate::{HarnessError, Settings, models};
+use crate::{Agent, Definition, Event, HarnessError, Name, Settings, models};
 
 const MUZZLE: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 13129);
 /// Where Codex waits for the browser at the end of a login.
 const CODEX_LOGIN_PORT: u16 = 1455;
 
+/// How long a runtime's call waits for a person: two weeks, which the clients' timers can still count.
+pub(super) const PATIENT_SECONDS: u32 = 14 * 24 * 3600;
+
 pub(crate) struct Preset {
     pub client: Client,
     program: PathBuf,
     unattended: bool,
+    /// It is an agent's runtime, so its hook waits for people.
+    is_patient: bool,
+    /// The agent's own, so that it sees no other's sessions. A login is only in the shared one.
+    home: Option<PathBuf>,
 }
 
 /// Serves the client until it is dropped.
 pub(crate) struct Attached {
-    pub command: Vec<OsString>,
+    start: Vec<OsString>,
     pub gateway: ClientGateway,
     _hook: Service,
+}
+
+impl Attached {
+    /// The command that points the client at Muzzle and the hook.
+    pub(crate) fn command(&self, arguments: &[OsString]) -> Vec<OsString> {
+        [&self.start, arguments].concat()
+    }
 }
 
 impl Preset {
@@ -43,10 +57,67 @@ impl Preset {
             "codex" => Client::Codex,
             _ => return None,
         };
+        Self::find(client, program, unattended)
+    }
+
+    pub(crate) fn for_run(
+        client: Client,
+        settings: &Settings,
+        agent: &Name,
+    ) -> Result<Self, HarnessError> {
+        let (variable, usual) = match client {
+            Client::ClaudeCode => ("SENTINEL_CLAUDE_BIN", "claude"),
+            Client::Codex => ("SENTINEL_CODEX_BIN", "codex"),
+        };
+        let program =
+            env::var_os(variable).filter(|it| !it.is_empty()).map_or(usual.into(), PathBuf::from);
+        let preset = Self::find(client, &program, true).ok_or_else(|| {
+            HarnessError::invalid(
+                format!(
+                    "{client} is not installed for this user: there is no `{}`",
+                    program.display()
+                ),
+                format!("put `{usual}` on the `PATH`, or set `{variable}` to it"),
+            )
+        })?;
+        let has_key = models::for_client(settings, preset.provider())?.key.is_some();
+        let home = has_key
+            .then(|| Agent::file(&settings.places, agent).with_extension("").join(client.name()));
+        Ok(Self { is_patient: true, home, ..preset })
+    }
+
+    /// The event that says what thinks for `agent`.
+    pub(crate) fn choice(&self, settings: &Settings, agent: &Agent) -> Result<Event, HarnessError> {
+        let (name, upstream) =
+            (self.client.name().to_owned(), models::for_client(settings, self.provider())?);
+        let (model, source) = (
+            agent.cli_model.0.clone().unwrap_or(name.clone()),
+            format!("through {}", self.program.display()),
+        );
+        Ok(Event::ModelChosen {
+            name,
+            provider: self.provider(),
+            model,
+            endpoint: models::origin(&upstream.endpoint),
+            source,
+        })
+    }
+
+    fn hooks(&self, places: &Places) -> serde_json::Value {
+        self.client.hooks(places, self.is_patient.then_some(PATIENT_SECONDS))
+    }
+
+    fn find(client: Client, program: &Path, unattended: bool) -> Option<Self> {
         let search =
             if program.components().count() > 1 { ".".into() } else { env::var_os("PATH")? };
         let found = env::split_paths(&search).map(|it| it.join(program)).find(|it| it.is_file())?;
-        Some(Self { client, program: found.canonicalize().ok()?, unattended })
+        Some(Self {
+            client,
+            program: found.canonicalize().ok()?,
+            unattended,
+            is_patient: false,
+            home: None,
+        })
     }
 
     fn provider(&self) -> Provider {
@@ -101,8 +172,9 @@ impl Preset {
             }
             Client::Codex => (".codex", &["AGENTS.md", "prompts", "skills"][..]),
         };
-        make_private(&kept.join("home").join(directory))?;
-        plan.keep_home_in(&kept.join("home"));
+        let home = self.home.clone().unwrap_or_else(|| kept.join("home"));
+        make_private(&home.join(directory))?;
+        plan.keep_home_in(&home);
         let inside = plan.home().join(directory);
         // An npm package's launcher needs the packages beside it.
         let package = self
@@ -114,8 +186,10 @@ impl Preset {
         install::copy_hook(places, self.client)?;
         let hook = self.client.hook(places);
         if self.client == Client::Codex {
-            let (file, hooks) =
-                (kept.join("hooks.json"), json!({"hooks": self.client.hooks(places)}).to_string());
+            let (file, hooks) = (
+                kept.join(if self.is_patient { "patient-hooks.json" } else { "hooks.json" }),
+                json!({"hooks": self.hooks(places)}).to_string(),
+            );
             if fs::read_to_string(&file).ok().as_ref() != Some(&hooks) {
                 sentinel_trail::publish(&file, hooks.as_bytes(), 0o600)
                     .map_err(HarnessError::at(&file))?;
@@ -147,56 +221,64 @@ impl Preset {
         Ok(warnings)
     }
 
-    /// Starts Muzzle and the hook's other end, and gives the command that points the client at them.
-    pub(crate) fn attach(
+    /// What answers the hook of a client that a person has started.
+    pub(crate) fn supervised(
         &self,
         confined: &Confined,
         settings: &Settings,
         run: &str,
-        arguments: &[OsString],
-    ) -> Result<Attached, HarnessError> {
-        let listen = |address| confined.dock.tcp(address).map_err(HarnessError::Leash);
-        let (recorder, policy) = (confined.gate.recorder(), confined.gate.policy());
-        let gateway =
-            gateway::for_client(settings, self.provider(), listen(MUZZLE)?, recorder, run)?;
-        let (agent, masker) = (self.client.name().to_owned(), recorder.masker().clone());
+    ) -> Result<Supervised, HarnessError> {
+        let (masker, policy) = (confined.gate.recorder().masker().clone(), confined.gate.policy());
         let identity = Identity {
-            agent,
             run: run.to_owned(),
             policy: Some(policy.digest()),
             masker,
             reported: true,
-            by: None,
+            ..Identity::of(self.client.name())
         };
         let recorder = Recorder::open(&settings.places, &confined.project.id()?, identity)?;
-        let supervised = Supervised {
+        Ok(Supervised {
             client: self.client,
             project: confined.project.clone(),
             policy: policy.clone(),
             recorder,
             unattended: self.unattended,
-        };
-        let hook = Service::start(listen(hook::SUPERVISOR)?, hook::MAX_BYTES + 1, move |message| {
-            supervised.answer(message)
-        });
+        })
+    }
 
+    /// Starts Muzzle, which books to `run`, and the hook's other end.
+    pub(crate) fn attach(
+        &self,
+        confined: &Confined,
+        settings: &Settings,
+        run: &str,
+        answer: impl FnMut(&[u8]) -> Vec<u8> + Send + 'static,
+    ) -> Result<Attached, HarnessError> {
+        let listen = |address| confined.dock.tcp(address).map_err(HarnessError::Leash);
+        let gateway = gateway::for_client(
+            settings,
+            self.provider(),
+            listen(MUZZLE)?,
+            confined.gate.recorder(),
+            run,
+        )?;
+        let hook = Service::start(listen(hook::SUPERVISOR)?, hook::MAX_BYTES + 1, answer);
         let key = gateway.placeholder.as_deref();
         let (variables, options) = match self.client {
             Client::ClaudeCode => self.for_claude(key, &settings.places),
             Client::Codex => self.for_codex(key),
         };
-        let before = ["/usr/bin/env".to_owned(), format!("{}=1", hook::SUPERVISED)]
-            .into_iter()
-            .chain(variables);
+        let before = [
+            "/usr/bin/env".to_owned(),
+            format!("{}={}", hook::SUPERVISED, if self.is_patient { hook::PATIENTLY } else { "1" }),
+        ]
+        .into_iter()
+        .chain(variables);
         let own = before
             .map(OsString::from)
             .chain([self.program.clone().into()])
             .chain(options.into_iter().map(Into::into));
-        Ok(Attached {
-            command: own.chain(arguments.iter().cloned()).collect(),
-            gateway,
-            _hook: hook.map_err(HarnessError::Leash)?,
-        })
+        Ok(Attached { start: own.collect(), gateway, _hook: hook.map_err(HarnessError::Leash)? })
     }
 
     fn for_claude(&self, key: Option<&str>, places: &Places) -> (Vec<String>, Vec<String>) {
@@ -206,7 +288,7 @@ impl Preset {
         let model = [format!("ANTHROPIC_BASE_URL=http://{MUZZLE}")]
             .into_iter()
             .chain(key.map(|key| format!("ANTHROPIC_AUTH_TOKEN={key}")));
-        let settings = json!({"hooks": self.client.hooks(places), "disableAllHooks": false, "sandbox": {"enabled": false}});
+        let settings = json!({"hooks": self.hooks(places), "disableAllHooks": false, "sandbox": {"enabled": false}});
         let options = [format!("--settings={settings}")]
             .into_iter()
             .chain(self.unattended.then(|| "--dangerously-skip-permissions".to_owned()));

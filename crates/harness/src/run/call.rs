@@ -29,8 +29,13 @@ impl<'a> Driver<'a> {
         let nature =
             |open: &Open| self.bench.tools.find(open).map_or(Nature::Effect, |tool| tool.nature);
         let is_away = |open: &Open| matches!(open.stage, Stage::Delegated(..));
-        let mut waiting =
-            self.run.state.open.iter().filter(|it| !it.is_finished() && !is_away(it)).peekable();
+        let mut waiting = self
+            .run
+            .state
+            .open
+            .iter()
+            .filter(|it| !it.is_finished() && !is_away(it) && !matches!(it.stage, Stage::Outside))
+            .peekable();
         let first = waiting.peek().map(|open| nature(open));
         if first != Some(Nature::Delegation) && self.run.state.open.iter().any(is_away) {
             return self.await_children();
@@ -64,6 +69,12 @@ impl<'a> Driver<'a> {
     fn decide(&self, open: &Open) -> Result<Decided<'a>, HarnessError> {
         if let Stage::Answered(answer) = &open.stage {
             return Ok(Decided::Settled(ToolResult::new(Outcome::Ok, answer)));
+        }
+        if self.run.state.is_overtaken(open) {
+            return Ok(Decided::Settled(ToolResult::new(
+                Outcome::Denied,
+                "not run: the user has spoken meanwhile; call it again if it is still wanted",
+            )));
         }
         let (bench, number) =
             (Bench { number: open.number, ..self.bench }, open.number.to_string());
@@ -142,6 +153,7 @@ impl<'a> Driver<'a> {
                 (open, Done::Question(question)) => {
                     self.note(Event::QuestionAsked { id: new_id()?, call: open.number, question })
                 }
+                (open, Done::Outside) => self.note(Event::Permitted { call: open.number }),
                 (open, Done::Child(task)) => self.delegate(open.number, *task)?,
             }
         }
@@ -153,6 +165,7 @@ impl<'a> Driver<'a> {
             first.remark(&result.output);
             result = first;
         }
+        self.last_result = open.is_called.then(|| result.clone());
         let (status, output) = (text::word(&result.outcome), Some(Digest::of(&result.output)));
         self.bench.confined.gate.recorder().defer(record::Event::Outcome {
             call: open.number.to_string(),

@@ -1,6 +1,6 @@
 //! Child runs. Each has a log, a lock, a sandbox and a thread of its own.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, ScopedJoinHandle};
 use std::{io, panic};
@@ -15,7 +15,7 @@ use crate::event::{Event, Outcome, Status, ToolResult};
 use crate::state::{Open, Stage};
 use crate::task::{Kind, Parent, Role};
 use crate::tools::{self, Bench};
-use crate::{HarnessError, State, Task};
+use crate::{HarnessError, Perimeter, State, Task};
 
 const DEFAULT_PARALLEL: u32 = 4;
 
@@ -26,6 +26,23 @@ pub(super) struct Child {
     pub task: Task,
 }
 
+/// Which children that have ended are given another try.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Revival {
+    #[default]
+    None,
+    /// Those that were cancelled along with their parent.
+    Cancelled,
+    Any,
+}
+
+impl Child {
+    pub(super) fn of(open: &Open) -> Option<Self> {
+        let Stage::Delegated(id, task) = &open.stage else { return None };
+        Some(Self { call: open.number, id: id.clone(), task: (**task).clone() })
+    }
+}
+
 impl Driver<'_> {
     pub(super) fn delegate(&mut self, call: u32, task: Task) -> Result<(), HarnessError> {
         let event = self.run.delegation(call, task)?;
@@ -34,17 +51,12 @@ impl Driver<'_> {
     }
 
     pub(super) fn await_children(&mut self) -> Result<(), HarnessError> {
-        let child = |open: &Open| match &open.stage {
-            Stage::Delegated(id, task) => {
-                Some(Child { call: open.number, id: id.clone(), task: (**task).clone() })
-            }
-            _ => None,
-        };
-        let children = self.run.state.open.iter().filter_map(child).collect();
-        let session =
-            Session { revives: std::mem::take(&mut self.revives_children), ..self.session.clone() };
+        let (children, revival) = (
+            self.run.state.open.iter().filter_map(Child::of).collect(),
+            std::mem::take(&mut self.revival),
+        );
         let (ended, waiting) =
-            self.run.drive_children(&session, Some(self.bench.confined), children)?;
+            self.run.drive_children(self.session, Some(self.bench.confined), children, revival)?;
         for (child, state) in ended {
             let Some(open) = self.run.state.open.iter().find(|it| it.number == child.call).cloned()
             else {
@@ -73,7 +85,15 @@ impl Run {
         let mut agents = self.task.parent.clone().map(|it| it.agents).unwrap_or_default();
         agents.push(self.task.agent.clone());
         task.parent = Some(Parent { run: self.id.clone(), root: self.root().to_owned(), agents });
-        (task.kind, task.attended) = (Kind::Child, self.task.attended);
+        (task.kind, task.attended, task.job) =
+            (Kind::Child, self.task.attended, self.task.job.clone());
+        let own = &self.task.perimeter;
+        if task.role == Role::Principal {
+            task.perimeter.bounds = own.bounds.iter().chain(&own.policy).cloned().collect();
+        } else {
+            // A port can be published only once.
+            task.perimeter = Perimeter { publish: Vec::new(), ..own.clone() };
+        }
         Ok(Event::Delegated { call, child: new_id()?, task: Box::new(task.without_secrets()) })
     }
 
@@ -85,13 +105,24 @@ impl Run {
         session: &Session<'_>,
         confined: Option<&Confined>,
         mut queue: VecDeque<Child>,
+        revival: Revival,
     ) -> Result<(Vec<(Child, State)>, Option<Status>), HarnessError> {
         self.store_events()?;
-        // A subagent works within its parent's perimeter, secrets included.
-        let is_subagent = |child: &&mut Child| matches!(child.task.role, Role::Subagent(_));
-        queue.iter_mut().filter(is_subagent).for_each(|child| {
+        // Members and subagents work within their parent's perimeter, secrets included.
+        let shares = |child: &&mut Child| child.task.role != Role::Principal;
+        queue.iter_mut().filter(shares).for_each(|child| {
             child.task.perimeter.grants.env.clone_from(&self.task.perimeter.grants.env)
         });
+        let is_revived = |child: &&Child| match revival {
+            Revival::None => false,
+            Revival::Cancelled => {
+                !self.state.dismissed.contains(&child.id)
+                    && self.store.run(&child.id).is_ok_and(|it| it.status == Status::Cancelled)
+            }
+            Revival::Any => true,
+        };
+        let mut revived: HashSet<_> =
+            queue.iter().filter(is_revived).map(|child| child.call).collect();
         let width =
             session.settings.config.max_parallel_members.map_or(DEFAULT_PARALLEL, Into::into);
         let (mut ended, mut parked) = (Vec::new(), Vec::<(Child, Status, i64)>::new());
@@ -103,9 +134,10 @@ impl Run {
                     .flatten()
                 {
                     let (sender, mail) = (sender.clone(), self.newest_mail(&child.id)?);
+                    let revives = revived.remove(&child.call);
                     let drive = move || {
                         let state = panic::catch_unwind(panic::AssertUnwindSafe(|| {
-                            drive_child(session, confined, &child)
+                            drive_child(session, confined, &child, revives)
                         }));
                         let _ = sender.send((state, child, mail));
                     };
@@ -157,16 +189,16 @@ fn drive_child(
     session: &Session<'_>,
     parent: Option<&Confined>,
     child: &Child,
+    revives: bool,
 ) -> Result<State, HarnessError> {
     let (interrupter, _link) = session.interrupter.child();
-    let session = Session { interrupter, model: None, ..session.clone() };
+    let session = Session { interrupter, model: None, revives, ..session.clone() };
     let mut run = Run::open(session.settings, &child.id)?;
     if run.state.task.task.is_empty() {
         run.begin(child.task.clone());
     }
     run.task = child.task.clone();
-    let session =
-        Session { revives: session.revives && run.state.status() == Status::Cancelled, ..session };
+
     if let Err(error) = run.drive_beneath(&session, parent) {
         run.fail(&error.to_string(), session.frontend)?;
     }
@@ -176,7 +208,7 @@ fn drive_child(
 /// What the parent's model is told.
 fn report(child: &Child, state: &State) -> ToolResult {
     let (status, detail) = (state.status(), state.answer.as_ref().or(state.error.as_ref()));
-    let heading = format!("[{}, run {}: {}]", child.task.speaker(), child.id, text::word(&status));
+    let heading = format!("[{}: {}]", child.task.speaker(), text::word(&status));
     let outcome = if status == Status::Done { Outcome::Ok } else { Outcome::Error };
     ToolResult::new(
         outcome,

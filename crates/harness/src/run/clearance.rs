@@ -1,11 +1,13 @@
 //! What the profile, `tools:`, standing grants and the run's own history say about a call.
 
+use std::path::Path;
+
 use sentinel_guard::{Approval, Clearance};
-use sentinel_policy::{Finding, Reason};
+use sentinel_policy::{Finding, Reason, path};
 
 use super::drive::Driver;
 use crate::HarnessError;
-use crate::config::ToolSetting;
+use crate::config::{ToolName, ToolSetting};
 use crate::event::{PendingApproval, Rule};
 use crate::state::{Open, Stage};
 use crate::tools::{Asks, Bench, Nature, Prepared};
@@ -21,7 +23,7 @@ impl Driver<'_> {
         prepared: &Prepared<'_>,
     ) -> Result<(Clearance, Option<Rule>), HarnessError> {
         let (tool, action) = (prepared.tool, &prepared.action);
-        let (name, setting) = (&action.tool, tool.setting(&bench.settings.config));
+        let (name, setting) = (&tool.spec.name, tool.setting(&bench.settings.config));
         if let Some(finding) = self.refusal(bench, open, prepared, setting) {
             return Ok((Clearance::Refused(finding), None));
         }
@@ -59,11 +61,17 @@ impl Driver<'_> {
                 )
             }
         };
+        let job = bench.cast.task.job.as_ref().zip(rule.as_ref());
+        if let Some((job, _)) =
+            job.filter(|(job, rule)| job.allow.iter().any(|allowed| covers(bench, allowed, rule)))
+        {
+            return Ok((Clearance::Granted(format!("of the job {}", job.name)), rule));
+        }
         let given = approval(bench, open, prepared)?;
         let grant = rule
             .as_ref()
             .filter(|_| given.is_none())
-            .map(|rule| self.run.store.use_grant(&self.run.id, rule));
+            .map(|rule| self.run.store.use_grant(&self.run.id, &bench.agent.name, rule));
         Ok((
             grant
                 .transpose()?
@@ -80,8 +88,8 @@ impl Driver<'_> {
         prepared: &Prepared<'_>,
         setting: ToolSetting,
     ) -> Option<Finding> {
-        let (state, name) = (&self.run.state, &prepared.action.tool);
-        if !prepared.tool.is_repeatable && state.progress.is_looping(open.request()) {
+        let (state, name) = (&self.run.state, &prepared.tool.spec.name);
+        if state.progress.is_looping(open.request()) {
             let message = format!(
                 "this `{name}` call keeps giving the same result, so it was skipped as a loop"
             );
@@ -134,6 +142,27 @@ impl Driver<'_> {
             ToolSetting::Auto | ToolSetting::NeedsApproval | ToolSetting::InteractiveOnly => None,
         })
     }
+}
+
+/// A job's entry names a file from the workspace, or with `/*` all that is in a folder.
+fn covers(bench: &Bench<'_>, allowed: &Rule, wanted: &Rule) -> bool {
+    let is_for_files = allowed.tool.ends_with("_file");
+    let place = |written: &str| {
+        path::normalize(&path::absolute(
+            Path::new(written),
+            bench.confined.sandbox.plan().workspace(),
+            &bench.settings.places.home,
+        ))
+    };
+    ToolName::try_from(allowed.tool.clone()).is_ok_and(|it| it.covers(&wanted.tool))
+        && match (allowed.subject.as_deref(), wanted.subject.as_deref()) {
+            (None, _) => true,
+            (Some(written), Some(file)) if is_for_files => written.strip_suffix("/*").map_or_else(
+                || place(file) == place(written),
+                |folder| place(file).starts_with(place(folder)),
+            ),
+            (written, subject) => written == subject,
+        }
 }
 
 /// The approval that a person gave, unless the diff that they saw is no longer the diff.

@@ -4,12 +4,15 @@ use std::sync::mpsc::Receiver;
 
 use sentinel_muzzle::{Finding, Message, Muzzle, MuzzleError, Progress, Prompt, Reply, ToolSpec};
 
+use super::children::Revival;
 use super::{Run, Session, briefing};
-use crate::HarnessError;
+use crate::budget::Account;
 use crate::confined::new_id;
-use crate::event::Event;
+use crate::event::{Event, ToolResult};
+use crate::models::Choice;
 use crate::state::Step;
 use crate::tools::Bench;
+use crate::{HarnessError, gateway};
 
 const DEFAULT_MAX_STEPS: u32 = 2000;
 
@@ -17,22 +20,43 @@ pub(super) struct Driver<'a> {
     pub run: &'a mut Run,
     pub session: &'a Session<'a>,
     pub bench: Bench<'a>,
-    pub muzzle: Muzzle,
-    pub notices: Receiver<Finding>,
     pub has_person: bool,
-    /// The run was cancelled with its children, and they go on with it.
-    pub revives_children: bool,
+    /// Which of the children that it was waiting for go on with it.
+    pub revival: Revival,
+    /// Of the call that a client made last.
+    pub last_result: Option<ToolResult>,
+}
+
+/// The way to the model.
+pub(super) struct Line {
+    pub muzzle: Muzzle,
+    notices: Receiver<Finding>,
 }
 
 impl Driver<'_> {
     /// Returns when the run has ended or must wait for a person.
-    pub(super) fn drive(mut self) -> Result<(), HarnessError> {
+    pub(super) fn drive(
+        mut self,
+        Choice { model, fallbacks, source }: Choice,
+    ) -> Result<(), HarnessError> {
+        let account = Account::of(self.run.root(), &self.bench.agent.name);
+        let (gateway, notices) =
+            gateway::open(self.session.settings, account, self.bench.confined.gate.recorder());
+        let (name, provider, id) = (model.name.clone(), model.provider, model.id.clone());
+        let line = &mut Line { muzzle: Muzzle::new(gateway, model, fallbacks)?, notices };
+        self.note(Event::ModelChosen {
+            name,
+            provider,
+            model: id,
+            endpoint: line.muzzle.origin(),
+            source,
+        });
         let max_steps =
             self.session.settings.config.max_steps.map_or(DEFAULT_MAX_STEPS, Into::into);
         while !self.session.interrupter.has_interrupted() {
             self.run.collect_mail(self.session.frontend)?;
             match self.run.state.next(max_steps) {
-                Step::CallModel => match self.call_model() {
+                Step::CallModel => match self.call_model(line) {
                     Err(HarnessError::Muzzle(MuzzleError::Budget(message))) => {
                         self.note(Event::BudgetReached { id: new_id()?, message })
                     }
@@ -47,7 +71,7 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn call_model(&mut self) -> Result<(), HarnessError> {
+    fn call_model(&mut self, line: &mut Line) -> Result<(), HarnessError> {
         let tools = self.bench.tools.offered(&self.run.state.conversation);
         // The prompt changes only with a new message or summary, so that providers can cache it.
         if self.run.state.is_fresh || self.run.state.system.is_empty() {
@@ -56,12 +80,12 @@ impl Driver<'_> {
                 self.note(Event::Briefed { system });
             }
         }
-        if self.compact_if_full(&tools)? {
+        if self.compact_if_full(line, &tools)? {
             return Ok(());
         }
-        match self.complete(None, &tools) {
+        match self.complete(line, None, &tools) {
             Err(HarnessError::Muzzle(error))
-                if error.is_overflow() && self.compact_after_overflow()? => {}
+                if error.is_overflow() && self.compact_after_overflow(line)? => {}
             reply => self.note(Event::ModelReplied(reply?)),
         }
         Ok(())
@@ -70,6 +94,7 @@ impl Driver<'_> {
     /// Asks the model to go on with the conversation or, unseen, with an `aside`.
     pub(super) fn complete(
         &mut self,
+        line: &mut Line,
         aside: Option<(&str, Message)>,
         tools: &[ToolSpec],
     ) -> Result<Reply, HarnessError> {
@@ -85,7 +110,7 @@ impl Driver<'_> {
                 messages: run.state.conversation.window(),
             },
         };
-        let reply = self.muzzle.complete(&prompt, |progress| match progress {
+        let reply = line.muzzle.complete(&prompt, |progress| match progress {
             Progress::Text(_) if aside.is_some() => {}
             Progress::Text(piece) => frontend.text(run, piece),
             Progress::Retrying { cause, wait } => frontend.retrying(run, &cause.to_string(), wait),
@@ -100,7 +125,7 @@ impl Driver<'_> {
                 ),
             }),
         });
-        happened.extend(self.notices.try_iter().map(|it| Event::Warning { text: it.to_string() }));
+        happened.extend(line.notices.try_iter().map(|it| Event::Warning { text: it.to_string() }));
         happened.into_iter().for_each(|event| self.note(event));
         Ok(reply?)
     }
@@ -118,6 +143,7 @@ impl Run {
         need: &str,
     ) -> Result<bool, HarnessError> {
         self.store_events()?;
+        self.send_notices(session)?;
         let Self { store, id, collected, .. } = &*self;
         let is_moot = || session.interrupter.has_interrupted() || store.need(need).is_err();
         let answer =

@@ -15,8 +15,7 @@ use crate::state::Stage;
 pub(super) fn unaccounted(trail: &Path, run: &str, state: &State) -> io::Result<Vec<Intent>> {
     let mut file = File::open(trail)?;
     // A trail that had to start anew is shorter than it was.
-    let start =
-        Some(state.trail_bytes).filter(|it| file.metadata().is_ok_and(|file| file.len() >= *it));
+    let start = state.trail_bytes.filter(|it| file.metadata().is_ok_and(|file| file.len() >= *it));
     file.seek(SeekFrom::Start(start.unwrap_or(0)))?;
     let (mark, mut intents) = (memchr::memmem::Finder::new(run), Vec::<Intent>::new());
     for line in BufReader::with_capacity(1 << 16, file).split(b'\n') {

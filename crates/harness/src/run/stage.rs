@@ -3,21 +3,22 @@
 use std::fs;
 
 use sentinel_guard::record;
-use sentinel_muzzle::Muzzle;
 use sentinel_policy::text;
 use sentinel_sandbox::{Launch, SandboxError};
 use serde_json::json;
 
+use super::children::Revival;
 use super::drive::Driver;
+use super::engine::Engine;
 use super::{Run, Session, TRAIL, intents};
+use crate::HarnessError;
 use crate::agent::PUBLIC_WEB_WARNING;
-use crate::budget::Account;
 use crate::cast::Cast;
 use crate::confined::{Confined, Purpose};
 use crate::event::{Event, Status};
+use crate::exec::Preset;
 use crate::task::Role;
-use crate::tools::{Background, Bench, Toolset};
-use crate::{HarnessError, gateway, models};
+use crate::tools::{Background, Bench, Toolset, native};
 
 const MAX_LOST_SANDBOXES: u8 = 3;
 
@@ -28,33 +29,24 @@ impl Run {
         parent: Option<&Confined>,
     ) -> Result<(), HarnessError> {
         let (launch, Session { settings, frontend, interrupter, .. }) = (Launch::begin()?, session);
+        if let Some(name) = session.model.filter(|it| self.task.model.as_deref() != Some(it)) {
+            self.keep(Event::ModelPinned { name: name.to_owned() });
+            self.task.model = Some(name.to_owned());
+        }
         let cast = Cast::of(settings, &self.task)?;
-        // A turn keeps the model that it began with. The next one follows the profile again.
-        let kept = self
-            .state
-            .model
-            .as_deref()
-            .filter(|_| !self.state.is_fresh || cast.model(settings).is_none());
-        let models::Choice { model, fallbacks, source } =
-            models::choose(settings, session.model.or(kept).or(cast.model(settings)))?;
-        let is_inspected = fallbacks.iter().chain([&model]).all(|it| it.rules.inspects());
-        let outputs = self.store.directory(&self.id);
-        let confined = self.confine(launch, session, &cast, parent)?;
+        let engine = Engine::of(settings, &cast, &self.state)?;
+        let confined = self.confine(launch, session, &cast, engine.preset(), parent)?;
         let _killer = interrupter.on_interrupt(confined.sandbox.killer()?);
 
-        let (gateway, notices) = gateway::open(
-            settings,
-            Account::of(self.root(), &cast.agent.name),
-            confined.gate.recorder(),
-        );
-        let (name, provider, id) = (model.name.clone(), model.provider, model.id.clone());
-        let muzzle = Muzzle::new(gateway, model, fallbacks)?;
-        let chosen =
-            Event::ModelChosen { name, provider, model: id, endpoint: muzzle.origin(), source };
         let has_person = self.task.attended || frontend.is_attended();
-        let tools = Toolset::of(settings, &cast, has_person);
-        let was_cancelled = self.state.status() == Status::Cancelled;
-        self.announce(session, &confined, chosen, is_inspected)?;
+        let mut tools = Toolset::of(settings, &cast, has_person);
+        tools.governors = engine.preset().map(|_| native::governors()).unwrap_or_default();
+        let revival = if self.state.status() == Status::Cancelled {
+            Revival::Cancelled
+        } else {
+            Revival::None
+        };
+        self.announce(session, &confined, &engine)?;
         let public = cast.agent.public_web.then(|| PUBLIC_WEB_WARNING.to_owned());
         tools
             .warnings
@@ -63,7 +55,8 @@ impl Run {
             .chain(public)
             .for_each(|text| self.note(Event::Warning { text }, *frontend));
 
-        let (background, run) = (Background::default(), self.id.clone());
+        let (background, run, outputs) =
+            (Background::default(), self.id.clone(), self.store.directory(&self.id));
         let bench = Bench {
             settings,
             confined: &confined,
@@ -76,16 +69,11 @@ impl Run {
             outputs: &outputs,
             number: 0,
         };
-        let driven = Driver {
-            run: self,
-            session,
-            bench,
-            muzzle,
-            notices,
-            has_person,
-            revives_children: was_cancelled,
-        }
-        .drive();
+        let driver = Driver { run: self, session, bench, has_person, revival, last_result: None };
+        let driven = match engine {
+            Engine::Model(choice) => driver.drive(choice),
+            Engine::Client(preset) => driver.drive_client(&preset),
+        };
         drop((background, tools));
         self.clear(session, confined, driven)
     }
@@ -95,10 +83,12 @@ impl Run {
         launch: Launch,
         session: &Session<'_>,
         cast: &Cast,
+        preset: Option<&Preset>,
         parent: Option<&Confined>,
     ) -> Result<Confined, HarnessError> {
         let (settings, mut perimeter) = (session.settings, self.task.perimeter.clone());
         perimeter.grants.write.extend(cast.prepare_workspaces(settings)?);
+        preset.map(|it| it.widen(&mut perimeter, &[], settings)).transpose()?;
         let (outputs, speaker) = (self.store.directory(&self.id), self.task.speaker());
         let purpose = Purpose {
             agent: &speaker,
@@ -108,6 +98,7 @@ impl Run {
             profile: Some(&cast.agent),
             overseen: cast.overseen(settings),
             parent,
+            preset,
             // Members and subagents work where their parent does, whose record covers them.
             undo: settings.config.undo != Some(false) && self.task.role == Role::Principal,
             ..Purpose::default()
@@ -120,14 +111,13 @@ impl Run {
         &mut self,
         session: &Session<'_>,
         confined: &Confined,
-        chosen: Event,
-        is_inspected: bool,
+        engine: &Engine,
     ) -> Result<(), HarnessError> {
         let Session { settings, frontend, .. } = session;
         let trail = settings.places.trail(TRAIL).path();
         if let Some(first @ Event::RunStarted(_)) = self.unstored.first() {
             frontend.event(self, first);
-        } else if self.state.model.is_some() {
+        } else if self.state.trail_bytes.is_some() {
             let intents = intents::unaccounted(&trail, &self.id, &self.state)
                 .map_err(HarnessError::at(&trail))?;
             if self.task.parent.is_none() {
@@ -146,7 +136,8 @@ impl Run {
                 "muzzle_enabled".into(),
                 settings.config.muzzle_enabled.unwrap_or(true).into(),
             );
-            fields.insert("muzzle_inspected".into(), is_inspected.into());
+            fields.insert("muzzle_inspected".into(), engine.is_inspected(settings).into());
+            fields.insert("cli_runtime".into(), engine.preset().map(|it| it.client.name()).into());
             fields.insert("policy".into(), json!(confined.gate.policy().digest()));
             fields
                 .insert("trail_bytes".into(), fs::metadata(&trail).map_or(0, |it| it.len()).into());
@@ -167,7 +158,6 @@ impl Run {
             .map(|text| Event::Warning { text })
             .collect();
         let opening = [
-            chosen,
             Event::FsSandbox(json!(confined.sandbox.confinement())),
             Event::SecurityAttestation(attestation),
         ];
@@ -183,6 +173,18 @@ impl Run {
     ) -> Result<(), HarnessError> {
         let (frontend, closed) = (session.frontend, confined.close(&self.id));
         closed.warnings.into_iter().for_each(|text| self.note(Event::Warning { text }, frontend));
+        self.conclude(session, driven);
+        let stored = self.store_events();
+        closed
+            .gate
+            .recorder()
+            .record(record::Event::RunStatus { status: text::word(&self.state.status()) })?;
+        stored
+    }
+
+    /// Notes how a stretch has ended, unless the run has said so itself.
+    pub(super) fn conclude(&mut self, session: &Session<'_>, driven: Result<(), HarnessError>) {
+        let frontend = session.frontend;
         match driven {
             _ if self.state.status().has_ended() => {}
             _ if session.interrupter.has_interrupted() => self.note(Event::RunCancelled, frontend),
@@ -205,11 +207,5 @@ impl Run {
             Err(error) => self.note(Event::RunFailed { reason: error.to_string() }, frontend),
             Ok(()) => {}
         }
-        let stored = self.store_events();
-        closed
-            .gate
-            .recorder()
-            .record(record::Event::RunStatus { status: text::word(&self.state.status()) })?;
-        stored
     }
 }

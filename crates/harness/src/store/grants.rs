@@ -49,14 +49,23 @@ impl Store {
         settings.record_change(format!("revoke the grant {id}"))
     }
 
+    pub(crate) fn revoke_all(&self, agent: &str) -> Result<(), HarnessError> {
+        Ok(self.connection.execute("DELETE FROM grants WHERE agent = ?", [agent]).map(drop)?)
+    }
+
     /// The id of a grant that covers this call, which is marked as used.
-    pub(crate) fn use_grant(&self, run: &str, rule: &Rule) -> Result<Option<String>, HarnessError> {
-        let sql = "SELECT grants.id FROM runs JOIN grants USING (agent, workspace) WHERE runs.id = ?1 AND tool = ?2 \
+    pub(crate) fn use_grant(
+        &self,
+        run: &str,
+        agent: &str,
+        rule: &Rule,
+    ) -> Result<Option<String>, HarnessError> {
+        let sql = "SELECT grants.id FROM runs JOIN grants USING (workspace) WHERE runs.id = ?1 AND grants.agent = ?4 AND tool = ?2 \
             AND ifnull(run = ?1, true) AND (subject IS NULL OR subject = ?3)";
         let found: Option<String> = self
             .connection
             .prepare_cached(sql)?
-            .query_row(params![run, rule.tool, rule.subject], |row| row.get(0))
+            .query_row(params![run, rule.tool, rule.subject, agent], |row| row.get(0))
             .optional()?;
         if let Some(id) = &found {
             self.connection
@@ -67,7 +76,7 @@ impl Store {
     }
 }
 
-/// The grant takes the id of the approval that it came from.
+/// The grant takes the id of the approval that it came from. A subagent's is its profile's.
 pub(crate) fn grant(
     connection: &Connection,
     need: &Need,
@@ -77,7 +86,7 @@ pub(crate) fn grant(
 ) -> Result<(), HarnessError> {
     let values = params![
         need.id(),
-        need.agent,
+        need.agent.split('/').next(),
         need.workspace,
         run,
         rule.tool,

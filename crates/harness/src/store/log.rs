@@ -50,49 +50,6 @@ impl Store {
         })
     }
 
-    /// Adds events to a run's log, all or none, and drops its mail up to `collected`.
-    pub(crate) fn append(
-        &self,
-        run: &str,
-        events: &[Event],
-        status: Status,
-        collected: i64,
-    ) -> Result<(), HarnessError> {
-        let (now, status) = (Timestamp::now().as_millisecond(), text::word(&status));
-        self.transact(|transaction| {
-            let execute = |sql: &str, values: &[&dyn rusqlite::ToSql]| transaction.prepare_cached(sql)?.execute(values);
-            if let Some(Event::RunStarted(task)) = events.first() {
-                let words = task.task.split_whitespace().flat_map(|word| word.chars().chain([' ']));
-                let listed: String = words.take(LISTED_TASK_CHARS).collect();
-                let (parent, root) = task.parent.as_ref().map(|it| (&it.run, &it.root)).unzip();
-                execute(
-                    "INSERT INTO runs (id, status, agent, task, created, updated, kind, scope, workspace, parent, root) \
-                     VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7, ?8, ?9, ifnull(?10, ?1))",
-                    params![run, status, task.speaker(), listed.trim_end(), now, text::word(&task.kind), task.scope.to_string(), task.perimeter.workspace.to_string_lossy(), parent, root],
-                )?;
-            }
-            let sql = "SELECT number, status, (SELECT ifnull(max(seq), 0) FROM events WHERE run = number) FROM runs WHERE id = ?";
-            let (number, before, last): (i64, String, u32) = transaction.prepare_cached(sql)?.query_row([run], |row| row.try_into())?;
-            // A run waits for one thing at a time, so whatever it waited for has lapsed.
-            let lapses = before != status || events.iter().any(|event| event.need().is_some());
-            if lapses {
-                execute("UPDATE approvals SET pending = 0 WHERE run = ? AND pending", params![number])?;
-                execute("UPDATE runs SET status = ?, updated = ? WHERE number = ?", params![status, now, number])?;
-            }
-            for (event, seq) in events.iter().zip(last + 1..) {
-                execute("INSERT INTO events VALUES (?, ?, ?, ?)", params![number, seq, now, serde_json::to_string(event)?])?;
-                if let Some(id) = event.need() {
-                    let sql = "INSERT INTO approvals (id, run, seq, pending) VALUES (?, ?, ?, ? LIKE 'waiting%')";
-                    execute(sql, params![id, number, seq, status])?;
-                }
-            }
-            if collected > 0 {
-                execute("DELETE FROM mail WHERE run = ? AND id <= ?", params![run, collected])?;
-            }
-            Ok(())
-        })
-    }
-
     pub fn events(&self, run: &str) -> Result<Vec<Logged>, HarnessError> {
         self.events_after(run, 0, u32::MAX)
     }
@@ -131,6 +88,70 @@ impl Store {
             |row| Ok(row.get(0)?),
         )
     }
+}
+
+/// Adds events to a run's log, and drops its mail up to `collected`.
+pub(crate) fn append(
+    transaction: &Connection,
+    run: &str,
+    events: &[Event],
+    status: Status,
+    collected: Option<i64>,
+) -> Result<(), HarnessError> {
+    let (now, status) = (Timestamp::now().as_millisecond(), text::word(&status));
+
+    let execute = |sql: &str, values: &[&dyn rusqlite::ToSql]| {
+        transaction.prepare_cached(sql)?.execute(values)
+    };
+    if let Some(Event::RunStarted(task)) = events.first() {
+        let words = task.task.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+        let listed: String = words.take(LISTED_TASK_CHARS).collect();
+        let (parent, root) = task.parent.as_ref().map(|it| (&it.run, &it.root)).unzip();
+        execute(
+            "INSERT INTO runs (id, status, agent, task, created, updated, kind, scope, workspace, parent, root, cron_job) \
+                     VALUES (?1, ?2, ?3, ?4, ?5, ?5, ?6, ?7, ?8, ?9, ifnull(?10, ?1), ?11)",
+            params![
+                run,
+                status,
+                task.speaker(),
+                listed.trim_end(),
+                now,
+                text::word(&task.kind),
+                task.scope.to_string(),
+                task.perimeter.workspace.to_string_lossy(),
+                parent,
+                root,
+                task.job.as_ref().filter(|_| parent.is_none()).map(|it| it.name.as_str())
+            ],
+        )?;
+    }
+    let sql = "SELECT number, status, (SELECT ifnull(max(seq), 0) FROM events WHERE run = number) FROM runs WHERE id = ?";
+    let (number, before, last): (i64, String, u32) =
+        transaction.prepare_cached(sql)?.query_row([run], |row| row.try_into())?;
+    // A run waits for one thing at a time, so whatever it waited for has lapsed.
+    let lapses = before != status || events.iter().any(|event| event.need().is_some());
+    if lapses {
+        execute("UPDATE approvals SET pending = 0 WHERE run = ? AND pending", params![number])?;
+        execute(
+            "UPDATE runs SET status = ?, updated = ? WHERE number = ?",
+            params![status, now, number],
+        )?;
+    }
+    for (event, seq) in events.iter().zip(last + 1..) {
+        execute(
+            "INSERT INTO events VALUES (?, ?, ?, ?)",
+            params![number, seq, now, serde_json::to_string(event)?],
+        )?;
+        if let Some(id) = event.need() {
+            let sql =
+                "INSERT INTO approvals (id, run, seq, pending) VALUES (?, ?, ?, ? LIKE 'waiting%')";
+            execute(sql, params![id, number, seq, status])?;
+        }
+    }
+    if let Some(collected) = collected {
+        execute("DELETE FROM mail WHERE run = ? AND id <= ?", params![run, collected])?;
+    }
+    Ok(())
 }
 
 pub(crate) fn post(connection: &Connection, run: &str, event: &Event) -> Result<(), HarnessError> {

@@ -10,7 +10,9 @@ use super::{Asks, Bench, Call, Done, Failure, Nature, Tool};
 use crate::cast::Cast;
 use crate::config::{Disposition, ToolName};
 use crate::task::{Role, Subagent, check_message};
-use crate::{Agent, Definition, Draft, HarnessError, Name, Scope, Settings, Task, Team};
+use crate::{
+    Agent, Definition, Draft, HarnessError, Name, Scope, Settings, Task, Team, memory, soul,
+};
 
 const SPAWN: &str = "spawn_subagent";
 const SAVE: &str = "save_subagent";
@@ -156,9 +158,7 @@ impl Call for Spawn {
         check_message(&self.task).map_err(Failure::told)?;
         let (parent, role) = (bench.cast.task.clone(), Role::Subagent(self.subagent(bench)?));
         let model = bench.settings.config.default_worker_model.0.clone().or(parent.model.clone());
-        // A port can be published only once.
-        let perimeter = crate::Perimeter { publish: Vec::new(), ..parent.perimeter.clone() };
-        Ok(Done::Child(Task { task: self.task.clone(), role, model, perimeter, ..parent }.into()))
+        Ok(Done::Child(Task { task: self.task.clone(), role, model, ..parent }.into()))
     }
 }
 
@@ -173,14 +173,12 @@ impl Save {
         let tools: Vec<_> = held.filter(|name| tools.iter().any(|it| it.covers(name))).collect();
         let mut fields = json!({
             "description": format!("A helper of {}, saved from run {}", parent.name, bench.run),
-            "soul": format!("{}\n\n{soul}", parent.soul).trim(),
+            "soul": format!("{}\n\n{soul}", soul::given(bench.settings, parent)?).trim(),
             "model": parent.model,
             "tools": tools,
         });
         // Whatever binds the parent binds the copy. Its grants stay behind.
-        let mut limits = parent.document();
-        limits.policy.allow.network_hosts.clear();
-        limits.policy.forbid.except.clear();
+        let limits = parent.document().limits();
         if let Some(fields) = fields.as_object_mut() {
             fields.extend(
                 (limits.policy != Default::default())
@@ -191,9 +189,19 @@ impl Save {
                     .then(|| ("enforcement".to_owned(), json!(limits.enforcement))),
             );
         }
-        if bench.settings.real_name(&name) == bench.settings.head() {
+        // A name brings a bank, a workspace and a soul with it.
+        let (settings, places) = (bench.settings, &bench.settings.places);
+        let is_taken = Agent::roster(settings)
+            .found
+            .iter()
+            .any(|it| *it.bank() == name || it.name == settings.real_name(&name))
+            || memory::banks(places).contains(&name)
+            || [Agent::file(places, &name).with_extension(""), soul::own_file(places, &name)]
+                .iter()
+                .any(|it| it.exists());
+        if is_taken {
             return Err(Failure::Tool(format!(
-                "the helper was not saved: `{name}` is the head's name"
+                "the helper was not saved: the name `{name}` is in use"
             )));
         }
         Draft::create(bench.settings, &name, fields)

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Asks, Bench, Call, Done, Failure, Nature, Tool};
 use crate::cast::Cast;
-use crate::{Agent, Definition, Draft, HarnessError, Name, Settings, Team};
+use crate::{Agent, Definition, Draft, HarnessError, Job, Name, Settings, Team};
 
 /// A call that writes one definition.
 pub(super) trait Drafts: Send + Sync {
@@ -35,6 +35,16 @@ struct CreateTeam {
     members: Vec<Name>,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ScheduleJob {
+    name: Name,
+    schedule: String,
+    task: String,
+    agent: Option<Name>,
+    timezone: Option<String>,
+}
+
 pub(super) fn tools(cast: &Cast) -> Vec<Tool> {
     if !cast.is_head() {
         return Vec::new();
@@ -49,6 +59,13 @@ pub(super) fn tools(cast: &Cast) -> Vec<Tool> {
         ("skills?", "strings", ""),
     ];
     let team = [name, ("leader", "string", "One of the members"), ("members", "strings", "")];
+    let job = [
+        name,
+        ("schedule", "string", ""),
+        ("task", "string", ""),
+        ("agent?", "string", ""),
+        ("timezone?", "string", ""),
+    ];
     let tools = [
         Tool::of::<AgentFields<true>>(
             "create_agent",
@@ -63,8 +80,18 @@ pub(super) fn tools(cast: &Cast) -> Vec<Tool> {
             &agent,
         ),
         Tool::of::<CreateTeam>("create_team", Nature::Effect, "Make a team of agents.", &team),
+        Tool::of::<ScheduleJob>(
+            "schedule_job",
+            Nature::Effect,
+            "Run a task on a cron schedule.",
+            &job,
+        ),
     ];
-    tools.map(|tool| tool.asking(Asks::Always).routed_by("roster hire specialist")).into()
+    tools
+        .map(|tool| {
+            tool.asking(Asks::Always).routed_by("roster hire specialist cron every daily remind")
+        })
+        .into()
 }
 
 impl<const IS_NEW: bool> Drafts for AgentFields<IS_NEW> {
@@ -91,6 +118,18 @@ impl Drafts for CreateTeam {
 
     fn draft(&self, settings: &Settings) -> Result<Draft<Team>, HarnessError> {
         Draft::create(settings, &self.name, json!(self))
+    }
+}
+
+impl Drafts for ScheduleJob {
+    type Of = Job;
+
+    fn name(&self) -> &Name {
+        &self.name
+    }
+
+    fn draft(&self, settings: &Settings) -> Result<Draft<Job>, HarnessError> {
+        Job::create(settings, &self.name, json!(self))
     }
 }
 

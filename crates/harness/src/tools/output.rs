@@ -15,7 +15,7 @@ impl Bench<'_> {
     }
 
     /// Keeps the start and the end, where commands say what they do and what went wrong.
-    pub(super) fn fitted(
+    pub(crate) fn fitted(
         &self,
         outcome: Outcome,
         output: &[u8],

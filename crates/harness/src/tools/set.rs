@@ -37,6 +37,7 @@ pub(crate) const NAMES: &[&str] = &[
     "create_agent",
     "update_agent",
     "create_team",
+    "schedule_job",
     "whoami",
     "list_agents",
     "list_runs",
@@ -49,6 +50,8 @@ pub(crate) struct Toolset {
     tools: Vec<(Tool, bool)>,
     /// Those that only Sentinel calls, after a model's call.
     follow_ups: Vec<Tool>,
+    /// What gates an agent CLI's own tools.
+    pub governors: Vec<Tool>,
     routing: Routing,
     /// Tools that the run should have had, and why it lacks them.
     pub warnings: Vec<String>,
@@ -87,6 +90,7 @@ impl Toolset {
         Self {
             tools,
             follow_ups: delegate::follow_ups(settings),
+            governors: Vec::new(),
             routing: config.tool_routing,
             warnings: Vec::new(),
         }

@@ -63,6 +63,8 @@ pub(crate) enum Done {
     Question(String),
     /// A child run's end will be the result.
     Child(Box<Task>),
+    /// An agent CLI carries the call out, and reports its result.
+    Outside,
 }
 
 #[derive(Clone, Copy, PartialEq)]

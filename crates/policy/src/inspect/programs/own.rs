@@ -20,6 +20,9 @@ const RESERVED: &[&str] = &[
     "secret set|remove",
     "model add|remove",
     "muzzle key",
+    "cron add|enable|run|serve",
+    "workflow create",
+    "service install|uninstall",
     "chat|restore|steer",
     "agent create|update|add-skill|set-model|remove",
     "team create|add-member|remove-member|set-leader|set-guidelines|remove",
@@ -71,9 +74,12 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
     let is_computed = |word: Option<&String>| word.is_some_and(|it| !marks::is_known(it));
     let first = operands.next();
     if is_computed(first)
-        || first
-            .is_some_and(|it| has("policy config leash secret model muzzle agent team memory", it))
-            && is_computed(operands.next())
+        || first.is_some_and(|it| {
+            has(
+                "policy config leash secret model muzzle cron workflow service agent team memory",
+                it,
+            )
+        }) && is_computed(operands.next())
     {
         survey.unclear("Sentinel's subcommand is computed");
     }
