@@ -67,6 +67,19 @@ need_sdks() {
   export PEER_SDKS PEER_NODE
 }
 
+# Installs the official MCP servers and conformance suite, and names their folder and a Node 24.
+need_mcp() {
+  local node packages
+  node=node-linux-$(uname -m | sed 's/x86_64/x64/; s/aarch64/arm64/')
+  packages=(@modelcontextprotocol/{conformance@0.1.16,server-{everything,filesystem}@2026.8.31} "$node@24.24.0")
+  need npm:npm
+  export PEER_MCP=$tools/mcp PEER_MCP_NODE=$tools/mcp/node_modules/$node/bin/node
+  if [ "$(cat "$PEER_MCP/installed" 2>/dev/null)" != "${packages[*]}" ]; then
+    npm install --silent --ignore-scripts --prefix "$PEER_MCP" "${packages[@]}"
+    echo "${packages[*]}" >"$PEER_MCP/installed"
+  fi
+}
+
 # Installs LiteLLM apart from the other Python tools, and names its program.
 need_litellm() {
   export PEER_LITELLM=${PEER_LITELLM:-$tools/litellm/bin/litellm}

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 use sentinel_harness::agent::PUBLIC_WEB_WARNING;
-use sentinel_harness::{Agent, Definition, Draft, Name, Settings, soul};
+use sentinel_harness::{Agent, Definition, Draft, Name, Settings, Skill, soul};
 use sentinel_policy::HostRule;
 use serde_json::{Value, json};
 
@@ -27,15 +27,8 @@ enum Verb {
         name: Name,
         #[command(flatten)]
         fields: Fields,
-        /// Let its programs reach a host
-        #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
-        allow_host: Vec<HostRule>,
-        /// Let it read a path
-        #[arg(long, value_name = "PATH")]
-        read: Vec<PathBuf>,
-        /// Let it read and write a path
-        #[arg(long, value_name = "PATH")]
-        write: Vec<PathBuf>,
+        #[command(flatten)]
+        reach: Reach,
     },
     /// List the agents
     List,
@@ -53,6 +46,20 @@ enum Verb {
     SetModel { name: Name, model: String },
     /// Remove an agent's profile. Its workspace, notes and runs stay
     Remove { name: Name },
+}
+
+// The flags that become a definition's `sandbox:`.
+#[derive(Args)]
+pub struct Reach {
+    /// Let its programs reach a host
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
+    allow_host: Vec<HostRule>,
+    /// Let it read a path
+    #[arg(long, value_name = "PATH")]
+    read: Vec<PathBuf>,
+    /// Let it read and write a path
+    #[arg(long, value_name = "PATH")]
+    write: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -90,25 +97,8 @@ impl AgentCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let settings = &Settings::load()?;
         let draft = match self.verb {
-            Verb::Create { name, fields, allow_host, read, write } => {
-                let absolute = |paths: Vec<PathBuf>| {
-                    paths.iter().map(path::absolute).collect::<Result<Vec<_>, _>>()
-                };
-                let grants = [
-                    ("hosts", json!(allow_host)),
-                    ("read", json!(absolute(read)?)),
-                    ("write", json!(absolute(write)?)),
-                ];
-                let sandbox: serde_json::Map<_, _> = grants
-                    .into_iter()
-                    .filter(|it| it.1 != json!([]))
-                    .map(|(key, list)| (key.to_owned(), list))
-                    .collect();
-                Draft::create(
-                    settings,
-                    &name,
-                    fields.with(Some(sandbox).filter(|it| !it.is_empty()).into())?,
-                )?
+            Verb::Create { name, fields, reach } => {
+                Draft::create(settings, &name, fields.with(reach.written()?)?)?
             }
             Verb::Update { name, fields } => {
                 Agent::change(settings, &name, fields.with(Value::Null)?)?
@@ -117,6 +107,7 @@ impl AgentCommand {
                 Agent::change(settings, &name, json!({ "model": model }))?
             }
             Verb::AddSkill { name, skill } => {
+                Skill::load(&settings.places, &skill)?;
                 let mut skills = Agent::find(settings, &name)?.skills;
                 skills.extend((!skills.contains(&skill)).then_some(skill));
                 Agent::change(settings, &name, json!({ "skills": skills }))?
@@ -151,6 +142,23 @@ impl AgentCommand {
             output::note(format_args!("warning: {PUBLIC_WEB_WARNING}"));
         }
         output::saved(settings, self.json, &agent.name, &agent)
+    }
+}
+
+impl Reach {
+    /// It is null if no flag was given.
+    pub fn written(self) -> anyhow::Result<Value> {
+        let absolute =
+            |paths: Vec<PathBuf>| paths.iter().map(path::absolute).collect::<Result<Vec<_>, _>>();
+        let grants = [
+            ("hosts", json!(self.allow_host)),
+            ("read", json!(absolute(self.read)?)),
+            ("write", json!(absolute(self.write)?)),
+        ];
+        let given = grants.into_iter().filter(|it| it.1 != json!([]));
+        let sandbox: serde_json::Map<_, _> =
+            given.map(|(key, list)| (key.to_owned(), list)).collect();
+        Ok(Some(sandbox).filter(|it| !it.is_empty()).into())
     }
 }
 

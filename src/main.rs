@@ -14,6 +14,7 @@ mod doctor;
 mod exec;
 mod guard;
 mod leash;
+mod mcp;
 mod memory;
 mod muzzle;
 mod output;
@@ -25,9 +26,11 @@ mod runs;
 mod secret;
 mod service;
 mod setup;
+mod skill;
 mod status;
 mod team;
 mod terminal;
+mod tool;
 mod trails;
 mod undo;
 mod workflow;
@@ -104,6 +107,13 @@ enum Command {
     /// Keep a service running without root
     #[command(subcommand)]
     Service(service::ServiceCommand),
+    /// Manage skills: instructions that an agent loads when a task calls for them
+    Skill(skill::SkillCommand),
+    /// Manage the tools that you write or upload
+    #[command(alias = "tools")]
+    Tool(tool::ToolCommand),
+    /// Manage MCP servers
+    Mcp(mcp::McpCommand),
     /// Show what a run changed in its workspace
     Diff(undo::Diff),
     /// Take back what a run changed in its workspace
@@ -167,6 +177,9 @@ fn main() -> ExitCode {
         Some(Command::Approvals(command)) => command.run(),
         Some(Command::Approve(command)) => command.run(),
         Some(Command::Deny(command)) => command.run(),
+        Some(Command::Skill(command)) => command.run(),
+        Some(Command::Tool(command)) => command.run(),
+        Some(Command::Mcp(command)) => command.run(),
         Some(Command::Diff(command)) => command.run(),
         Some(Command::Undo(command)) => command.run(),
         Some(Command::Memory(command)) => command.run(),

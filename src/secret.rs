@@ -87,7 +87,7 @@ impl SecretCommand {
     }
 }
 
-fn read(name: String, host: HostRule, header: String) -> anyhow::Result<Secret> {
+pub fn read(name: String, host: HostRule, header: String) -> anyhow::Result<Secret> {
     let is_word = |text: &str, joiner| {
         !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || it == joiner)
     };

@@ -12,6 +12,7 @@ mod agents;
 mod exec;
 mod hook;
 mod leash;
+mod mcp;
 mod measure;
 mod memory;
 mod muzzle;
@@ -30,6 +31,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("exec", exec::rows),
     ("hook", hook::rows),
     ("leash", leash::rows),
+    ("mcp", mcp::rows),
     ("memory", memory::rows),
     ("muzzle", muzzle::rows),
     ("run", run::rows),

@@ -3,7 +3,9 @@
 use sentinel_testkit::{Machine, Run, Turn};
 use serde_json::json;
 
+use crate::mcp::told;
 use crate::properties::{falls_short, on};
+use crate::troupe::ok;
 use crate::{assert_has, results};
 
 fn reduced(test: impl Fn(&Machine)) {
@@ -106,5 +108,32 @@ fn an_agent_run_works_and_reads_its_own_large_output() {
         );
         assert_has(&told[0], "the whole output is in");
         assert_has(&told[1], "100");
+    });
+}
+
+#[test]
+fn skills_tools_and_mcp_servers_work_without_mounts() {
+    reduced(|machine| {
+        machine.write("../.sentinel/skills/tidy/SKILL.md", "Be neat.");
+        let notes = machine.write("../.sentinel/skills/tidy/notes", "the notes");
+        machine.write("try.sh", "echo ran; echo >\"$0\"");
+        machine.write("../server.py", include_str!("mcp_server.py"));
+        for command in [
+            "agent add-skill main tidy",
+            "tool add try try.sh --description Tries",
+            "tool trust try",
+            "mcp add fix --unattended --read ../server.py -- python3 ~/server.py",
+        ] {
+            ok(machine, command);
+        }
+        let turns = [
+            Turn::call("read_file", json!({ "path": notes })),
+            Turn::call("tool__try", json!({})),
+            Turn::call("mcp__fix__shell", json!({"text": "cat ../server.yaml"})),
+        ];
+        let results = told(machine, turns);
+        assert_has(&results[0], "the notes");
+        assert!(results[1].starts_with("ran\n"), "{results:?}");
+        results[1..].iter().for_each(|it| assert_has(it, "Permission denied"));
     });
 }

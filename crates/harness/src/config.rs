@@ -313,7 +313,7 @@ impl TryFrom<String> for ToolName {
 
     fn try_from(name: String) -> Result<Self, String> {
         let name = Self(name);
-        let is_extension = name.0.starts_with("mcp__") || name.0.starts_with("ds__");
+        let is_extension = ["mcp__", "ds__", "tool__"].iter().any(|it| name.0.starts_with(it));
         if is_extension || tools::NAMES.iter().any(|it| name.covers(it)) {
             return Ok(name);
         }

@@ -1,5 +1,6 @@
 //! A sandbox with its Leash and its gate: what `exec` and every run stand on.
 
+mod apart;
 mod furnish;
 mod rules;
 mod start;
@@ -22,7 +23,7 @@ use crate::exec::Preset;
 use crate::hints::{self, Hint};
 use crate::interrupt::lock;
 use crate::live::Live;
-use crate::{Agent, HarnessError, undo};
+use crate::{Agent, HarnessError, Name, Secret, undo};
 
 /// What the person chose for one sandbox, on top of the policy files.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,6 +59,10 @@ pub(crate) struct Purpose<'a> {
     pub parent: Option<&'a Confined>,
     /// Keep what is needed to undo its changes.
     pub undo: bool,
+    /// Credentials besides the project's.
+    pub secrets: &'a [Secret],
+    /// It gets only the perimeter's grants, and its workspace lies in the state.
+    pub is_apart: bool,
 }
 
 pub(crate) struct Confined {
@@ -74,6 +79,10 @@ pub(crate) struct Confined {
     limit_hits: Mutex<[u64; 2]>,
     /// Where programs find [`Purpose::outputs`].
     pub outputs: PathBuf,
+    /// Where programs find each of the agent's skills.
+    pub skills: Vec<(Name, PathBuf)>,
+    /// Where programs find the packages of authored tools.
+    pub packages: Option<PathBuf>,
     pub attestation: Value,
     /// Protections that are missing, and grants that were ignored.
     pub warnings: Vec<String>,

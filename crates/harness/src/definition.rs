@@ -120,7 +120,7 @@ impl Flaw {
         Self::new(near, problem, help)
     }
 
-    fn within(self, file: &Path, text: &str) -> HarnessError {
+    pub(crate) fn within(self, file: &Path, text: &str) -> HarnessError {
         let is_at_fault =
             |line: &str| !line.trim_start().starts_with('#') && line.contains(&self.near);
         let is_its_key = |line: &str| {

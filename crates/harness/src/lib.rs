@@ -4,7 +4,9 @@
 
 pub mod agent;
 mod answer;
+pub mod authored;
 mod budget;
+mod bundle;
 mod carrier;
 mod cast;
 mod config;
@@ -19,7 +21,9 @@ pub mod exec;
 pub mod gateway;
 mod hints;
 mod interrupt;
+mod kept;
 pub mod live;
+pub mod mcp;
 pub mod memory;
 pub mod models;
 mod name;
@@ -29,9 +33,11 @@ mod remembered;
 mod run;
 mod search;
 mod service;
+pub mod skill;
 pub mod soul;
 mod state;
 mod store;
+mod tail;
 mod task;
 mod team;
 mod tools;
@@ -41,6 +47,7 @@ pub mod yaml_file;
 
 pub use agent::Agent;
 pub use answer::{Answer, Reach};
+pub use bundle::Bundle;
 pub use carrier::{Carrier, Observer};
 pub use config::{Settings, ToolName};
 pub use confined::Perimeter;
@@ -52,6 +59,7 @@ pub use interrupt::Interrupter;
 pub use name::{BadName, Name};
 pub use remembered::{Remembered, Secret};
 pub use run::{Frontend, Run, Session};
+pub use skill::Skill;
 pub use state::State;
 pub use store::{
     Grant, Grouping, History, Need, Request, RunFilter, RunSummary, Store, UsageSummary,

@@ -22,7 +22,7 @@ pub struct Remembered {
     pub secrets: Vec<Secret>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Secret {
     /// The variable that holds its placeholder.
     pub name: String,

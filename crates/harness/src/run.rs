@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use rusqlite::Connection;
 
+pub(crate) use self::compact::record;
 use crate::confined::{Confined, new_id};
 use crate::event::{Event, Status};
 use crate::notify::Notice;

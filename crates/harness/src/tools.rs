@@ -1,12 +1,14 @@
 //! The tools. Each acts only with a permit, and touches an agent's files only through the sandbox.
 
 mod ask;
+mod authored;
 mod background;
 mod delegate;
 mod fetch;
 mod files;
 mod introspect;
 mod manage;
+mod mcp;
 mod memory;
 pub(crate) mod native;
 mod output;
@@ -14,6 +16,7 @@ mod reach;
 mod search;
 mod set;
 mod shell;
+mod skill;
 mod soul;
 mod tool;
 
@@ -26,6 +29,7 @@ use sentinel_sandbox::SandboxError;
 pub(crate) use self::background::Background;
 pub(crate) use self::delegate::follow_up;
 pub(crate) use self::set::{NAMES, Toolset};
+pub(crate) use self::skill::LOAD_SKILL;
 pub(crate) use self::tool::{Asks, Call, Done, Nature, Tool};
 use crate::cast::Cast;
 use crate::confined::Confined;

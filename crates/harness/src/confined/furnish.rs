@@ -6,13 +6,13 @@ use std::{env, io};
 
 use sentinel_guard::{Places, Project};
 use sentinel_leash::{Credential, Credentials};
-use sentinel_policy::Digest;
 use sentinel_policy::mask::Masker;
+use sentinel_policy::{Digest, Policy};
 use sentinel_sandbox::{Environment, Plan, git};
 
 use crate::remembered::Secret;
 use crate::store::make_private;
-use crate::{HarnessError, confined::new_id};
+use crate::{Agent, HarnessError, Name, Skill, confined::new_id};
 
 /// Each variable, and its place within the project's cache.
 const CACHES: &[(&str, &str)] = &[
@@ -61,11 +61,10 @@ pub(super) fn tools(
     environment: &mut Environment,
     places: &Places,
     project: &Project,
-    id: &str,
+    cache: &Path,
 ) -> Result<(), HarnessError> {
-    let cache = places.state.join("caches").join(id);
-    make_private(&cache)?;
-    let cache = plan.lend(&cache, "cache", true);
+    make_private(cache)?;
+    let cache = plan.lend(cache, "cache", true);
     CACHES.iter().for_each(|(name, place)| environment.set(name, cache.join(place)));
     let (mut settings, ignored) = git::identity(&places.home, &project.root);
     // `git add -A` would stop at the first file that it cannot read.
@@ -76,6 +75,24 @@ pub(super) fn tools(
     }
     environment.set("GIT_CONFIG_SYSTEM", plan.provide("gitconfig", settings.into())?);
     Ok(())
+}
+
+/// Shows the folder of each of the agent's skills, read-only, and says where.
+pub(super) fn skills(
+    agent: &Agent,
+    places: &Places,
+    plan: &mut Plan,
+    policy: &mut Policy,
+) -> Vec<(Name, PathBuf)> {
+    let names: std::collections::BTreeSet<_> = agent.skills.iter().collect();
+    let lend = |name: &Name| {
+        Skill::load(places, name).ok()?;
+        let host = Skill::folder(places, name).canonicalize().ok()?;
+        let inside = plan.lend(&host, &format!("skills/{name}"), false);
+        policy.lend(inside.clone());
+        Some((name.clone(), inside))
+    };
+    names.into_iter().filter_map(lend).collect()
 }
 
 /// Keeps a token in a remote's address out of the sandbox. Returns a warning for each file.

@@ -12,9 +12,13 @@ use crate::agent::is_kept_workspace;
 use crate::{Agent, Definition, HarnessError, Settings, Team, definition};
 
 /// A workspace in the state is a project of its own, even if the home directory is a repository.
-pub(super) fn project(places: &Places, workspace: &Path) -> Result<Project, HarnessError> {
+pub(super) fn project(
+    places: &Places,
+    workspace: &Path,
+    is_apart: bool,
+) -> Result<Project, HarnessError> {
     let project = Project::containing(workspace)?;
-    Ok(if is_kept_workspace(places, &project.workspace) {
+    Ok(if is_apart || is_kept_workspace(places, &project.workspace) {
         Project { root: project.workspace.clone(), ..project }
     } else {
         project
@@ -74,7 +78,7 @@ pub(super) fn policy(
 
 /// What binds the agents that work in `workspace`, and so binds whoever looks in.
 fn rules_within(settings: &Settings, workspace: &Path) -> Result<Vec<Layer>, HarnessError> {
-    let (places, project) = (&settings.places, project(&settings.places, workspace)?);
+    let (places, project) = (&settings.places, project(&settings.places, workspace, false)?);
     let team =
         Team::all(settings).found.into_iter().find(|team| team.workspace(places) == workspace);
     let works_here = |agent: &Agent| {

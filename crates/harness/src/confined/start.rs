@@ -17,7 +17,7 @@ use super::{Confined, Perimeter, Purpose, furnish, rules};
 use crate::agent::is_kept_workspace;
 use crate::egress::{EgressLog, SandboxNetwork};
 use crate::live::{self, Live, Running};
-use crate::{HarnessError, Remembered, Settings, models, undo};
+use crate::{HarnessError, Remembered, Settings, authored, models, undo};
 
 /// The trail's attestation lists this many paths of each kind, and counts the rest.
 const MAX_ATTESTED_PATHS: usize = 50;
@@ -33,17 +33,21 @@ impl Confined {
         let mut gaps: Vec<_> = settings.gaps()?.into_iter().map(str::to_owned).collect();
         // A dead run may have left a policy file, so this comes before any is read.
         let mut warnings = live::recover(places);
-        let project = rules::project(places, &perimeter.workspace)?;
+        let project = rules::project(places, &perimeter.workspace, purpose.is_apart)?;
         let (id, remembered) = (project.id()?, Remembered::of(places, &project)?);
         let mut policy = rules::policy(settings, &project, perimeter, purpose)?;
         let flags = perimeter
             .grants
             .clone()
             .anchored(|it| path::absolute(it, &project.workspace, &places.home));
-        let mut grants = policy.grants();
+        let mut grants = if purpose.is_apart { Grants::default() } else { policy.grants() };
         grants.join(flags.clone());
         grants.hosts.extend(remembered.hosts);
-        grants.write.extend(furnish::implied_writes(&project));
+        if purpose.is_apart {
+            policy.entrust(project.workspace.clone());
+        } else {
+            grants.write.extend(furnish::implied_writes(&project));
+        }
         let named = grants
             .read
             .iter()
@@ -76,21 +80,32 @@ impl Confined {
             purpose.outputs.map(|host| plan.lend(host, "outputs", false)).unwrap_or_default();
         purpose.outputs.inspect(|_| policy.lend(outputs.clone()));
         purpose.profile.inspect(|_| plan.lend_worker());
+        let skills = purpose.profile.map(|it| furnish::skills(it, places, &mut plan, &mut policy));
+        let packages =
+            Some(authored::packages(places)).filter(|it| purpose.outputs.is_some() && it.is_dir());
+        let packages = packages.map(|host| plan.lend(&host, "packages", false));
 
         let mut masker = models::masker(config);
         let mut environment = Environment::new(&plan, Recorder::user());
         Leash::variables().for_each(|(name, value)| environment.set(name, value));
-        furnish::tools(&mut plan, &mut environment, places, &project, &id)?;
+        // A helper program's caches go when its workspace does.
+        let cache = if purpose.is_apart {
+            project.workspace.with_file_name("cache")
+        } else {
+            places.state.join("caches").join(&id)
+        };
+        furnish::tools(&mut plan, &mut environment, places, &project, &cache)?;
         for grant in &grants.env {
             if let Some((name, value)) = environment.grant(grant)? {
                 masker.learn_variable(name, &value.to_string_lossy());
             }
         }
         plan.exposed().iter().for_each(|file| furnish::learn_values(file, &mut masker));
+        let mut secrets = remembered.secrets;
+        secrets.extend_from_slice(purpose.secrets);
         let bound: Vec<_> =
-            remembered.secrets.iter().map(|it| json!({"name": it.name, "host": it.host})).collect();
-        let credentials =
-            furnish::credentials(remembered.secrets, &mut plan, &mut environment, &mut masker)?;
+            secrets.iter().map(|it| json!({"name": it.name, "host": it.host})).collect();
+        let credentials = furnish::credentials(secrets, &mut plan, &mut environment, &mut masker)?;
         let (agent, run, trail) =
             (purpose.agent.to_owned(), purpose.run.to_owned(), purpose.trail.unwrap_or(&id));
 
@@ -187,6 +202,8 @@ impl Confined {
             dead_ends,
             limit_hits,
             outputs,
+            skills: skills.unwrap_or_default(),
+            packages,
             attestation,
             warnings,
         })

@@ -4,8 +4,8 @@ use sentinel_policy::text;
 
 use crate::memory::{self, Note};
 use crate::task::Role;
-use crate::tools::Bench;
-use crate::{Agent, HarnessError, soul};
+use crate::tools::{Bench, LOAD_SKILL};
+use crate::{Agent, HarnessError, Skill, soul};
 
 /// The most of any one file that the prompt holds.
 const MAX_SECTION_BYTES: usize = 16 << 10;
@@ -39,6 +39,13 @@ pub(super) fn compose(bench: &Bench<'_>) -> Result<String, HarnessError> {
         ),
     }
     add("The operator", &soul::read(&soul::operator_file(places))?);
+    let skills = confined.skills.iter().flat_map(|(name, _)| Skill::load(places, name));
+    add(
+        &format!("Your skills; when one suits the task, first get it with `{LOAD_SKILL}`"),
+        &skills
+            .map(|it| format!("- {}: {}\n", it.name, text::one_line(&it.description)))
+            .collect::<String>(),
+    );
     let note = |it: &Note| {
         format!(
             "- {}: {}\n",

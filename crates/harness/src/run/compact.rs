@@ -97,7 +97,7 @@ fn cut(window: &[Message], room: usize) -> usize {
 }
 
 /// The messages as text. To fit `room`, the longest are cut first, and then the middle goes.
-pub(super) fn record(messages: &[Message], room: usize) -> String {
+pub(crate) fn record(messages: &[Message], room: usize) -> String {
     let entry = |message: &Message| match message {
         Message::User { content } => format!("USER: {content}"),
         Message::Tool { name, content, .. } => format!("RESULT of {name}: {content}"),

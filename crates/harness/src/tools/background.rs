@@ -1,13 +1,11 @@
 //! Commands that run on while the agent works: `command_output` and `stop_command`.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::io::{self, PipeReader, Read};
+use std::collections::BTreeMap;
+use std::io;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use sentinel_guard::Permit;
 use sentinel_sandbox::{Captured, Ending, Job, SandboxError};
 use serde::{Deserialize, Serialize};
@@ -16,6 +14,7 @@ use super::shell::{self, MAX_OUTPUT_BYTES, MAX_SECONDS};
 use super::{Asks, Bench, Call, Done, Failure, Nature, Tool};
 use crate::event::{Outcome, ToolResult};
 use crate::interrupt::lock;
+use crate::tail::Tail;
 
 const MAX_COMMANDS: usize = 16;
 
@@ -26,13 +25,7 @@ pub(crate) struct Background(Mutex<BTreeMap<u32, Command>>);
 struct Command {
     text: String,
     job: Job,
-    output: Arc<Output>,
-}
-
-/// Keeps the newest of what has not been shown, so that a talkative server never blocks.
-struct Output {
-    pipe: PipeReader,
-    unread: Mutex<(VecDeque<u8>, bool)>,
+    output: Arc<Tail>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,18 +71,11 @@ impl Bench<'_> {
         }
         let start = || {
             let ((pipe, writer), nothing) = (io::pipe()?, io::pipe()?.0);
-            rustix::io::ioctl_fionbio(&pipe, true)?;
+            let output = Tail::follow(pipe, MAX_OUTPUT_BYTES)?;
             let job = self
                 .confined
                 .sandbox
                 .start(shell::arguments(text), [nothing.as_fd(), writer.as_fd(), writer.as_fd()])?;
-            let output = Arc::new(Output { pipe, unread: Mutex::default() });
-            let drained = output.clone();
-            thread::Builder::new().spawn(move || {
-                while drained.drain() {
-                    let _ = poll(&mut [PollFd::new(&drained.pipe, PollFlags::IN)], None);
-                }
-            })?;
             Ok::<_, SandboxError>(Command { text: text.to_owned(), job, output })
         };
         let command = start()?;
@@ -106,9 +92,7 @@ impl Bench<'_> {
             Failure::Tool(format!("no background command has the id {id}: its end was reported, or it was ended when the run paused"))
         })?;
         let ending = end(&command.job)?;
-        command.output.drain();
-        let (output, is_cut) = std::mem::take(&mut *lock(&command.output.unread));
-        let output = Vec::from(output);
+        let (output, is_cut) = command.output.take();
         let mut result: ToolResult = match ending {
             Some(ending) => self.ended(&command.text, Captured { output, ending }, 0)?,
             None => self.fitted(Outcome::Ok, &output)?,
@@ -121,17 +105,6 @@ impl Bench<'_> {
         remarks.into_iter().filter(|it| it.0).for_each(|(_, remark)| result.remark(remark));
         lock(&self.background.0).extend(ending.is_none().then_some((id, command)));
         Ok(result.into())
-    }
-}
-
-impl Output {
-    /// Takes what the pipe holds now. False once every writer has gone.
-    fn drain(&self) -> bool {
-        let ((unread, is_cut), mut bytes) = (&mut *lock(&self.unread), Vec::new());
-        let read = (&self.pipe).take(1 << 20).read_to_end(&mut bytes);
-        unread.extend(bytes);
-        *is_cut |= unread.drain(..unread.len().saturating_sub(MAX_OUTPUT_BYTES)).len() > 0;
-        read.map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |count| count > 0)
     }
 }
 

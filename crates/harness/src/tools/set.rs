@@ -6,8 +6,8 @@ use sentinel_muzzle::{Message, REFUSED_CALL, ToolSpec};
 use sentinel_policy::{Finding, Reason, text};
 
 use super::{
-    Asks, Tool, ask, background, delegate, fetch, files, introspect, invalid, manage, memory,
-    search, shell, soul,
+    Asks, Tool, ask, authored, background, delegate, fetch, files, introspect, invalid, manage,
+    mcp, memory, search, shell, skill, soul,
 };
 use crate::Settings;
 use crate::cast::Cast;
@@ -29,6 +29,7 @@ pub(crate) const NAMES: &[&str] = &[
     "ask_user",
     "remember",
     "recall",
+    "load_skill",
     "edit_soul",
     "update_user",
     "delegate",
@@ -60,7 +61,7 @@ pub(crate) struct Toolset {
 impl Toolset {
     /// `has_person` says whether anybody follows the run.
     pub(crate) fn of(settings: &Settings, cast: &Cast, has_person: bool) -> Self {
-        let config = &settings.config;
+        let (config, mut warnings) = (&settings.config, Vec::new());
         let groups = [
             files::tools(),
             shell::tools(),
@@ -73,9 +74,13 @@ impl Toolset {
             delegate::tools(settings, cast),
             manage::tools(cast),
             introspect::tools(settings, cast),
+            skill::tools(settings, cast, &mut warnings),
+            authored::tools(settings, cast, &mut warnings),
+            mcp::tools(settings, cast, has_person, &mut warnings),
         ];
         let is_granted = |tool: &Tool| match tool.spec.name.as_str() {
             "command_output" | "stop_command" => cast.has_tool("run_command"),
+            skill::LOAD_SKILL => true,
             "delegate" if cast.led().is_some() => true,
             name => cast.has_tool(name) || tool.asks == Asks::Never && !cast.agent.tools.is_empty(),
         };
@@ -92,7 +97,7 @@ impl Toolset {
             follow_ups: delegate::follow_ups(settings),
             governors: Vec::new(),
             routing: config.tool_routing,
-            warnings: Vec::new(),
+            warnings,
         }
     }
 

@@ -27,6 +27,9 @@ const RESERVED: &[&str] = &[
     "agent create|update|add-skill|set-model|remove",
     "team create|add-member|remove-member|set-leader|set-guidelines|remove",
     "memory link|unlink|sync|add|forget",
+    "skill add|accept|learn|remove",
+    "tool|tools add|trust|test|secret|install-reqs|remove",
+    "mcp add|trust|test|enable|disable|remove",
 ];
 
 const READING: [&str; 3] =
@@ -76,7 +79,8 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
     if is_computed(first)
         || first.is_some_and(|it| {
             has(
-                "policy config leash secret model muzzle cron workflow service agent team memory",
+                "policy config leash secret model muzzle cron workflow service agent team memory \
+                 skill tool tools mcp",
                 it,
             )
         }) && is_computed(operands.next())
