@@ -88,3 +88,22 @@ need_litellm() {
   python3 -m venv "$tools/litellm"
   "$tools/litellm/bin/pip" install --quiet --disable-pip-version-check 'litellm[proxy]==1.108.22'
 }
+
+# Installs PostgreSQL, MongoDB and its Python driver, and names their folders of programs. The tests start their own servers.
+need_databases() {
+  local mongodb=8.0.23 found=(/usr/lib/postgresql/*/bin/initdb)
+  if [ -z "${PEER_POSTGRES:-}" ]; then
+    need "${found[-1]}:postgresql"
+    found=(/usr/lib/postgresql/*/bin)
+  fi
+  export PEER_POSTGRES=${PEER_POSTGRES:-${found[-1]}}
+  need_python pymongo==4.20.3
+  export PEER_PYTHON=$tools/python/bin PEER_MONGODB=${PEER_MONGODB:-$tools/mongodb-$mongodb/bin}
+  [ ! -x "$PEER_MONGODB/mongod" ] || return 0
+  if ! command -v micromamba >/dev/null; then
+    echo "error: the tests need MongoDB, which micromamba installs from conda-forge" >&2
+    echo " help: get micromamba (https://mamba.readthedocs.io), or set PEER_MONGODB to a folder that holds mongod" >&2
+    exit 1
+  fi
+  micromamba create --quiet --yes --prefix "$tools/mongodb-$mongodb" --channel conda-forge "mongodb=$mongodb"
+}

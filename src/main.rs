@@ -9,6 +9,7 @@ mod chat;
 mod config;
 mod control;
 mod cron;
+mod datasource;
 mod describe;
 mod doctor;
 mod exec;
@@ -114,6 +115,8 @@ enum Command {
     Tool(tool::ToolCommand),
     /// Manage MCP servers
     Mcp(mcp::McpCommand),
+    /// Manage the folders, databases and repositories that agents may read
+    Datasource(datasource::DatasourceCommand),
     /// Show what a run changed in its workspace
     Diff(undo::Diff),
     /// Take back what a run changed in its workspace
@@ -180,6 +183,7 @@ fn main() -> ExitCode {
         Some(Command::Skill(command)) => command.run(),
         Some(Command::Tool(command)) => command.run(),
         Some(Command::Mcp(command)) => command.run(),
+        Some(Command::Datasource(command)) => command.run(),
         Some(Command::Diff(command)) => command.run(),
         Some(Command::Undo(command)) => command.run(),
         Some(Command::Memory(command)) => command.run(),

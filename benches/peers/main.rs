@@ -9,6 +9,7 @@
 )]
 
 mod agents;
+mod datasource;
 mod exec;
 mod hook;
 mod leash;
@@ -28,6 +29,7 @@ use sentinel_testkit::{Machine, User, network};
 const GROUPS: &[(&str, fn())] = &[
     ("agents", agents::rows),
     ("build", exec::build_rows),
+    ("datasource", datasource::rows),
     ("exec", exec::rows),
     ("hook", hook::rows),
     ("leash", leash::rows),

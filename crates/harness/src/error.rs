@@ -19,6 +19,8 @@ pub enum HarnessError {
     Sandbox(#[from] SandboxError),
     #[error(transparent)]
     Muzzle(#[from] MuzzleError),
+    #[error(transparent)]
+    Source(#[from] sentinel_datasource::SourceError),
     #[error("{}: {problem}\n help: {help}", file.display())]
     Config { file: PathBuf, problem: String, help: String },
     #[error("{problem}\n help: {help}")]

@@ -13,6 +13,7 @@ mod config;
 mod confined;
 pub mod control;
 pub mod cron;
+pub mod datasource;
 mod definition;
 mod egress;
 mod error;

@@ -3,6 +3,7 @@
 mod ask;
 mod authored;
 mod background;
+mod datasource;
 mod delegate;
 mod fetch;
 mod files;

@@ -133,6 +133,10 @@ impl Connector {
 }
 
 impl Route {
+    pub fn addresses(&self) -> &[SocketAddr] {
+        &self.0
+    }
+
     pub fn connect(self) -> io::Result<TcpStream> {
         if let Some(upstream) = self.1 {
             return upstream.connect();

@@ -8,7 +8,7 @@ use sentinel_sandbox::Launch;
 use super::{Confined, Perimeter, Purpose, new_id};
 use crate::run::TRAIL;
 use crate::store::make_private;
-use crate::{HarnessError, Settings};
+use crate::{HarnessError, Secret, Settings};
 
 impl Confined {
     /// `folder` lies in the state, and is for this program's `workspace` and `cache`.
@@ -20,6 +20,18 @@ impl Confined {
         grants: Grants,
         work: impl FnOnce(&Self) -> Result<T, HarnessError>,
     ) -> Result<T, HarnessError> {
+        Self::apart_with(settings, name, folder, grants, &[], work)
+    }
+
+    /// The same, with credentials that the program uses and never holds.
+    pub(crate) fn apart_with<T>(
+        settings: &Settings,
+        name: &str,
+        folder: &Path,
+        grants: Grants,
+        secrets: &[Secret],
+        work: impl FnOnce(&Self) -> Result<T, HarnessError>,
+    ) -> Result<T, HarnessError> {
         let (launch, run) = (Launch::begin()?, new_id()?);
         let workspace = folder.join("workspace");
         make_private(&workspace)?;
@@ -29,6 +41,7 @@ impl Confined {
             run: &run,
             trail: Some(TRAIL),
             is_apart: true,
+            secrets,
             ..Purpose::default()
         };
         let confined = Self::start(launch, settings, &perimeter, &purpose)?;

@@ -6,8 +6,8 @@ use sentinel_muzzle::{Message, REFUSED_CALL, ToolSpec};
 use sentinel_policy::{Finding, Reason, text};
 
 use super::{
-    Asks, Tool, ask, authored, background, delegate, fetch, files, introspect, invalid, manage,
-    mcp, memory, search, shell, skill, soul,
+    Asks, Tool, ask, authored, background, datasource, delegate, fetch, files, introspect, invalid,
+    manage, mcp, memory, search, shell, skill, soul,
 };
 use crate::Settings;
 use crate::cast::Cast;
@@ -76,6 +76,7 @@ impl Toolset {
             introspect::tools(settings, cast),
             skill::tools(settings, cast, &mut warnings),
             authored::tools(settings, cast, &mut warnings),
+            datasource::tools(settings, &mut warnings),
             mcp::tools(settings, cast, has_person, &mut warnings),
         ];
         let is_granted = |tool: &Tool| match tool.spec.name.as_str() {

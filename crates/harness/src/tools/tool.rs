@@ -27,7 +27,7 @@ pub(crate) struct Tool {
 type Parser =
     dyn Fn(Map<String, Value>) -> serde_json::Result<(Box<dyn Call>, Value)> + Send + Sync;
 
-/// A name that ends in `?` is optional. The type `strings` is a list of texts.
+/// A name that ends in `?` is optional. The types `strings` and `objects` are lists.
 pub(crate) type Field<'a> = (&'a str, &'a str, &'a str);
 
 /// One call of a tool, with its arguments understood.
@@ -96,9 +96,20 @@ impl Tool {
         description: &str,
         fields: &[Field<'_>],
     ) -> Self {
+        Self::making(name, nature, description, fields, |call: T| call)
+    }
+
+    /// The same, for a call that needs more than its arguments.
+    pub(crate) fn making<T: Serialize + DeserializeOwned, C: Call + 'static>(
+        name: &str,
+        nature: Nature,
+        description: &str,
+        fields: &[Field<'_>],
+        make: impl Fn(T) -> C + Send + Sync + 'static,
+    ) -> Self {
         let property = |&(name, kind, about): &Field<'_>| {
-            let mut schema = if kind == "strings" {
-                json!({"type": "array", "items": {"type": "string"}})
+            let mut schema = if let Some(item) = kind.strip_suffix('s') {
+                json!({"type": "array", "items": {"type": item}})
             } else {
                 json!({"type": kind})
             };
@@ -119,14 +130,14 @@ impl Tool {
         Self::new(
             ToolSpec { name: name.to_owned(), description: description.to_owned(), parameters },
             nature,
-            |mut arguments| {
+            move |mut arguments| {
                 arguments.retain(|_, value| !value.is_null());
                 let call = T::deserialize(Value::Object(arguments))?;
                 let mut used = serde_json::to_value(&call)?;
                 used.as_object_mut()
                     .into_iter()
                     .for_each(|fields| fields.retain(|_, value| !value.is_null()));
-                Ok((Box::new(call), used))
+                Ok((Box::new(make(call)), used))
             },
         )
     }

@@ -9,7 +9,7 @@ use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset,
     RulesetAttr, RulesetCreatedAttr, Scope,
 };
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::{CWD, FileType, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::process::{self, DumpableBehavior, Resource, Rlimit};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
@@ -57,6 +57,22 @@ pub(super) fn limit(quota: Quota, mode: Mode) -> rustix::io::Result<()> {
         process::setrlimit(resource, Rlimit { current: lower(current), maximum: lower(maximum) })?;
     }
     Ok(())
+}
+
+/// Follows no symlink, so what is granted is what the supervisor has judged.
+pub(crate) fn allow_only_reading(version: i32, paths: &[PathBuf]) -> Result<(), Box<dyn Error>> {
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    let mut ruleset = ruleset.handle_access(AccessFs::from_all(ABI::from(version)))?.create()?;
+    for path in paths {
+        let (flags, mode) = (OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty());
+        let file = rustix::fs::openat2(CWD, path, flags, mode, ResolveFlags::NO_SYMLINKS)?;
+        let access = match FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode) {
+            FileType::Directory => AccessFs::ReadFile | AccessFs::ReadDir,
+            _ => AccessFs::ReadFile.into(),
+        };
+        ruleset = ruleset.add_rule(PathBeneath::new(file, access))?;
+    }
+    Ok(ruleset.restrict_self().map(drop)?)
 }
 
 /// Demands everything that this ABI offers for files and scopes.

@@ -105,11 +105,58 @@ pub(super) fn install(mode: Mode, landlock_covers_truncate: bool) -> io::Result<
 
 /// For a process that needs only the descriptors it has: it can open, start and signal nothing.
 pub(crate) fn install_bare() -> io::Result<()> {
+    install_bare_with(Vec::new())
+}
+
+/// The same, with threads, and with the files that Landlock lets it read.
+pub(crate) fn install_reading() -> io::Result<()> {
+    let allowed = [
+        // Finding and reading files.
+        libc::SYS_openat,
+        libc::SYS_openat2,
+        libc::SYS_getdents64,
+        libc::SYS_fstat,
+        libc::SYS_newfstatat,
+        libc::SYS_statx,
+        libc::SYS_faccessat,
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_access,
+        libc::SYS_lseek,
+        libc::SYS_pread64,
+        // SQLite takes locks, waits for them, and asks who it is.
+        libc::SYS_fcntl,
+        libc::SYS_clock_nanosleep,
+        libc::SYS_getpid,
+        libc::SYS_geteuid,
+        // The C library sets a thread up, and ends it.
+        libc::SYS_mprotect,
+        libc::SYS_madvise,
+        libc::SYS_rt_sigaction,
+        libc::SYS_rt_sigprocmask,
+        libc::SYS_sigaltstack,
+        libc::SYS_set_robust_list,
+        libc::SYS_rseq,
+        libc::SYS_sched_getaffinity,
+        libc::SYS_gettid,
+        libc::SYS_exit,
+    ];
+    let only_threads = when(libc::BPF_JSET, libc::CLONE_THREAD as u32, give(ALLOW));
+    let only_threads = [load(ARGUMENT[0]), only_threads, give(REFUSE)].concat();
+    let more = [
+        any_of(&allowed.map(|call| call as u32), ALLOW),
+        any_of(&[libc::SYS_clone3 as u32], UNKNOWN),
+        when(libc::BPF_JEQ, libc::SYS_clone as u32, only_threads),
+    ];
+    install_bare_with(more.concat())
+}
+
+fn install_bare_with(more: Code) -> io::Result<()> {
     let allowed = [
         // Its connection and its reply.
         libc::SYS_read,
         libc::SYS_recvfrom,
         libc::SYS_write,
+        libc::SYS_writev,
         libc::SYS_setsockopt,
         libc::SYS_close,
         // Memory.
@@ -128,6 +175,7 @@ pub(crate) fn install_bare() -> io::Result<()> {
         any_of(&allowed.map(|call| call as u32), ALLOW),
         equals(libc::SYS_sendmsg, no_fast_open(ARGUMENT[2])),
         equals(libc::SYS_sendto, no_fast_open(ARGUMENT[3])),
+        more,
         give(REFUSE),
     ];
     sys::install_seccomp(&if_native(program.concat()), false).map(drop)
