@@ -176,6 +176,11 @@ fn a_map_fits_its_budget_and_a_kept_one_obeys_a_new_forbid() {
     let [bound] = told_under(&machine, "policy: {forbid: {targets: ['secrets/**']}}", map());
     assert_has(&bound, " of 200 source files fit");
     assert!(!bound.contains("takeover"));
+
+    let search = || [("code__search", json!({"query": "takeover", "glob": "secrets/*.rs"}))];
+    assert_eq!(told(&machine, search()), ["secrets/plan.rs:1: fn takeover() {}"]);
+    let forbid = "policy: {forbid: {targets: [secrets]}}";
+    assert_eq!(told_under(&machine, forbid, search()), ["[no matches]"]);
 }
 
 #[test]

@@ -201,8 +201,7 @@ fn a_folder_is_searched_and_read_without_its_secrets_or_what_lies_outside() {
 fn binary_and_huge_files_are_named_as_such() {
     let machine = machine();
     machine.write("../docs/picture.png", b"needle\0\x01");
-    let huge = machine.write("../docs/huge.log", "needle\n");
-    fs::File::options().write(true).open(huge).unwrap().set_len(65 << 20).unwrap();
+    machine.write("../docs/huge.log", format!("{:1023}\n", "hay").repeat(64 << 10) + "needle");
     ok(&machine, "datasource add docs files ../docs");
     let [binary, huge, found, pattern] = told(
         &machine,

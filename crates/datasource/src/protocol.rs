@@ -38,6 +38,8 @@ pub enum Source {
 #[derive(Serialize, Deserialize)]
 pub struct Folder {
     pub root: PathBuf,
+    /// Lists the files of a tree that never changes, each ended by a NUL. It saves a search the walk.
+    pub names: Option<PathBuf>,
     /// What [`Log::FORMAT`] has made of its history.
     pub log: Option<PathBuf>,
     /// The policy takes `root` to be here.

@@ -38,7 +38,9 @@ struct Files<'a> {
 
 pub(crate) fn answer(folder: &Folder, query: &Query, page: &mut Page) -> Answer {
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
-    confine(&Vec::from_iter(folder.log.iter().chain([&folder.root]).cloned()))?;
+    confine(&Vec::from_iter(
+        folder.log.iter().chain(&folder.names).chain([&folder.root]).cloned(),
+    ))?;
     let policy = &policy(folder);
     let files = Files { folder, policy, may_be_forbidden: &policy.name_filter(), threads };
     match query {
@@ -67,7 +69,8 @@ impl Files<'_> {
     fn read(&self, read: &Read, page: &mut Page) -> Answer {
         let path = self.locate(Some(&read.file))?;
         let (start, end) = (read.start.unwrap_or(1).max(1), read.end.unwrap_or(usize::MAX));
-        let text = open(&path).and_then(text_of).map_err(|it| self.unreadable(&path, it))?;
+        let text =
+            worker::open(&path).and_then(text_of).map_err(|it| self.unreadable(&path, it))?;
         // All of it is masked, since the range may hold just the middle of a key.
         let text = page.masked(&text);
         let (name, total) = (self.name(&path), text.lines().count());
@@ -170,21 +173,15 @@ impl Files<'_> {
     }
 }
 
-fn open(path: &Path) -> io::Result<File> {
-    let file = worker::open(path)?;
-    match file.metadata()?.len() {
-        ..=MAX_FILE_BYTES => Ok(file),
-        size => Err(io::Error::other(format!("it has {size} bytes, and the limit is 64 MiB"))),
-    }
-}
-
+/// The text of a file that has been seen to be a regular one.
 fn text_of(file: File) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    let (mut file, mut bytes) = (file.take(MAX_FILE_BYTES + 1), Vec::new());
+    file.read_to_end(&mut bytes)?;
     match encoding_rs::UTF_8.decode(&bytes).0 {
         text if text.contains('\0') => {
             Err(io::Error::new(io::ErrorKind::InvalidData, "it is a binary file"))
         }
+        _ if file.limit() == 0 => Err(io::Error::other("it is too large: the limit is 64 MiB")),
         text => Ok(text.into_owned()),
     }
 }

@@ -145,12 +145,16 @@ impl Git<'_> {
 
     /// Runs a command of git's on the mirror, and gives what it printed.
     pub(crate) fn run(&self, arguments: &[&str]) -> Result<String, HarnessError> {
+        Ok(String::from_utf8_lossy(&self.output(arguments)?).into_owned())
+    }
+
+    pub(crate) fn output(&self, arguments: &[&str]) -> Result<Vec<u8>, HarnessError> {
         let start = ["/bin/sh", "-c", GIT, "git", "--git-dir", REPOSITORY];
         let command = start.iter().chain(arguments).map(OsString::from).collect();
         let ran = self.confined.sandbox.capture(command, b"", LIMITS)?;
         let output = String::from_utf8_lossy(&ran.output);
         let problem = match ran.ending {
-            Ending::Exited(0) => return Ok(output.into_owned()),
+            Ending::Exited(0) => return Ok(ran.output),
             Ending::Exited(127) => {
                 return Err(HarnessError::invalid("git is not installed", "install it"));
             }

@@ -95,7 +95,8 @@ impl Datasource {
             };
         };
         let mut files = folder(settings, run, snapshot.tree());
-        (files.judged_as, files.log) = (CODEBASE.into(), snapshot.log());
+        (files.names, files.log) = (Some(snapshot.names()), snapshot.log());
+        files.judged_as = CODEBASE.into();
         files.forbids.iter_mut().for_each(|(_, base, _)| *base = CODEBASE.into());
         let request = self.request(Source::Folder(files), query);
         match request.query {
@@ -120,7 +121,14 @@ fn folder(settings: &Settings, run: Option<&Confined>, root: PathBuf) -> Folder 
             .map(|file| (file.clone(), root.clone(), settings.config.document().policy.forbid))
             .collect(),
     };
-    Folder { judged_as: root.clone(), root, log: None, home: settings.places.home.clone(), forbids }
+    Folder {
+        judged_as: root.clone(),
+        root,
+        names: None,
+        log: None,
+        home: settings.places.home.clone(),
+        forbids,
+    }
 }
 
 /// A snapshot never changes, so the same request, which includes the forbids, has the same answer.

@@ -93,14 +93,18 @@ impl Datasource {
 
 /// Gives the number of files. A symlink becomes a file that holds its target's name.
 fn build(git: &Git<'_>, next: &Path, with_history: bool) -> Result<usize, HarnessError> {
-    let listed = git.run(&["ls-tree", "-r", "--long", FETCHED])?;
-    let sizes = listed.lines().filter_map(|it| it.split_whitespace().nth(3)?.parse::<u64>().ok());
-    let (files, bytes) = sizes.fold((0, 0_u64), |sum, it| (sum.0 + 1, sum.1.saturating_add(it)));
+    let listed = git.output(&["ls-tree", "-r", "--long", "-z", FETCHED])?;
+    let (mut names, mut files, mut bytes) = (Vec::new(), 0, 0_u64);
+    for (size, name) in listed.split_inclusive(|it| *it == 0).filter_map(size_and_name) {
+        names.extend_from_slice(name);
+        (files, bytes) = (files + 1, bytes.saturating_add(size));
+    }
     if files > MAX_FILES || bytes > MAX_BYTES {
         let problem = format!("the commit has {files} files with {bytes} bytes");
         return Err(HarnessError::invalid(problem, "a source may have a million files and 8 GiB"));
     }
     make_private(&next.join("tree"))?;
+    fs::write(next.join("names"), names).map_err(HarnessError::at(next))?;
     let check_out = ["--work-tree=next/tree", "read-tree", "--reset", "-u", FETCHED];
     git.run(&[&["-c", "core.symlinks=false"][..], &check_out].concat())?;
     if with_history {
@@ -109,6 +113,12 @@ fn build(git: &Git<'_>, next: &Path, with_history: bool) -> Result<usize, Harnes
         git.run(&[&["log", Log::FORMAT, &count][..], &list, &[FETCHED, "--"]].concat())?;
     }
     Ok(files)
+}
+
+/// A submodule has no size.
+fn size_and_name(entry: &[u8]) -> Option<(u64, &[u8])> {
+    let (about, name) = entry.split_at(memchr::memchr(b'\t', entry)? + 1);
+    Some((str::from_utf8(about).ok()?.split_whitespace().nth(3)?.parse().ok()?, name))
 }
 
 /// While anyone reads, they are left for the next sync.
@@ -136,6 +146,10 @@ impl Snapshot {
 
     pub(super) fn tree(&self) -> PathBuf {
         self.folder.join("tree")
+    }
+
+    pub(super) fn names(&self) -> PathBuf {
+        self.folder.join("names")
     }
 
     pub(super) fn log(&self) -> Option<PathBuf> {

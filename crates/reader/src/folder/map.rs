@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use sentinel_datasource::Map;
+use sentinel_sandbox::worker;
 use tree_sitter::Parser;
 
 use super::symbols::Language;
-use super::{Files, open, text_of};
+use super::{Files, text_of};
 use crate::Answer;
 use crate::page::Page;
 
@@ -80,7 +81,7 @@ impl Files<'_> {
         if path.metadata().is_ok_and(|it| it.len() > MAX_SOURCE_BYTES) {
             return line + " (too large to map)";
         }
-        let symbols = match open(path).and_then(text_of) {
+        let symbols = match worker::open(path).and_then(text_of) {
             Ok(text) => language.symbols(parser, &text),
             Err(cause) => return format!("{line} ({cause})"),
         };
