@@ -80,6 +80,18 @@ need_mcp() {
   fi
 }
 
+# Installs Chromium, what drives it, and the checkers of the console's scripts, and names their folder.
+need_browser() {
+  local packages=(@types/node@20 axe-core@4.14.1 oxlint@1.100.0 playwright-core@1.66.1 prettier@3 typescript@7.1.2)
+  need chromium:chromium npm:npm
+  PEER_BROWSER=$tools/browser PEER_CHROMIUM=$(command -v chromium)
+  if [ "$(cat "$PEER_BROWSER/installed" 2>/dev/null)" != "${packages[*]}" ]; then
+    npm install --silent --ignore-scripts --prefix "$PEER_BROWSER" "${packages[@]}"
+    echo "${packages[*]}" >"$PEER_BROWSER/installed"
+  fi
+  export PEER_BROWSER PEER_CHROMIUM
+}
+
 # Installs LiteLLM apart from the other Python tools, and names its program.
 need_litellm() {
   export PEER_LITELLM=${PEER_LITELLM:-$tools/litellm/bin/litellm}

@@ -55,7 +55,7 @@ enum GrantsVerb {
 
 impl List {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let needs = Store::open(&Settings::load()?.places.state)?.needs(u32::MAX)?;
+        let needs = Store::open(&Settings::load()?.places.state)?.needs(None, u32::MAX)?;
         if self.json {
             output::json(&needs)?;
             return Ok(ExitCode::SUCCESS);

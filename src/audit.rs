@@ -11,11 +11,9 @@ use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
 use clap::{Args, Subcommand};
-use jiff::Timestamp;
-use sentinel_guard::install::USER_TRAIL;
-use sentinel_guard::record::{Entry, Event};
-use sentinel_trail::{TrailError, bundle};
-use serde_json::json;
+use sentinel_guard::record::Entry;
+use sentinel_host::audit;
+use sentinel_trail::TrailError;
 
 use self::listing::Listing;
 pub use self::verify::Verify;
@@ -100,14 +98,14 @@ impl Audit {
 
 impl Log {
     fn run(self) -> anyhow::Result<()> {
-        self.period.check()?;
+        let period = self.period.checked()?;
         let places = trails::places()?;
         let (keyring, mut listing) = (places.keys().keyring()?, Listing::new(self.json));
         let mut flaws = Vec::new();
         for trail in self.which.trails(&places)? {
             let verification = trail.verify(&keyring, &[], |line| {
                 let wanted = |it: &Entry| {
-                    self.period.contains(it.record.time)
+                    period.contains(it.record.time)
                         && self.agent.as_ref().is_none_or(|agent| *agent == it.record.agent)
                 };
                 Entry::parse(line)
@@ -125,32 +123,9 @@ impl Log {
 
 impl Export {
     fn run(self) -> anyhow::Result<()> {
-        self.period.check()?;
+        let period = self.period.checked()?;
         let places = trails::places()?;
-        let mut trails = self.which.trails(&places)?;
-        // Guarding every project is switched on and off there, and a reviewer must see that.
-        let user = places.trail(USER_TRAIL);
-        if user.path().exists() && trails.iter().all(|trail| trail.name() != USER_TRAIL) {
-            trails.push(user);
-        }
-        let Period { since, until } = self.period;
-        let keep = |line: &[u8]| {
-            let Some(Entry { record, .. }) = since.or(until).and_then(|_| Entry::parse(line))
-            else {
-                return true;
-            };
-            let sets_the_scene = matches!(
-                record.event,
-                Event::Init { .. }
-                    | Event::Disable { .. }
-                    | Event::Policy { .. }
-                    | Event::Accept { .. }
-                    | Event::KeyRotation { .. }
-            );
-            self.period.contains(record.time)
-                || sets_the_scene && until.is_none_or(|until| record.time < until)
-        };
-        let about = json!({"created": Timestamp::now(), "since": since, "until": until});
+        let trails = self.which.trails(&places)?;
         let writer: Box<dyn Write> = match &self.output {
             Some(path) => Box::new(File::create_new(path).map_err(|cause| {
                 anyhow!("cannot create `{}`: {cause}\n help: choose another name", path.display())
@@ -160,7 +135,7 @@ impl Export {
             }
             None => Box::new(io::stdout().lock()),
         };
-        let exported = bundle::export(&trails, &places.keys(), about, keep, BufWriter::new(writer));
+        let exported = audit::export(&places, trails, period, BufWriter::new(writer));
         let entries = exported.inspect_err(|_| _ = self.output.as_ref().map(fs::remove_file))?;
         output::note(format_args!(
             "exported {entries} entries. Send the key by another route; the reviewer runs\n  sentinel audit verify BUNDLE --key {}",
@@ -173,13 +148,8 @@ impl Export {
 impl Checkpoint {
     fn run(self) -> anyhow::Result<()> {
         let places = trails::places()?;
-        let keyring = places.keys().keyring()?;
         for trail in self.which.trails(&places)? {
-            let verification = trail.verify(&keyring, &[], |_| {})?;
-            if let Some(flaw) = verification.flaw {
-                return Err(TrailError::Unsound { path: trail.path(), flaw }.into());
-            }
-            verification
+            audit::replay(&places, &trail, drop)?
                 .checkpoint
                 .iter()
                 .try_for_each(|checkpoint| output::line(checkpoint.note.trim_end()))?;
@@ -191,18 +161,11 @@ impl Checkpoint {
 impl Prove {
     fn run(self) -> anyhow::Result<()> {
         let places = trails::places()?;
-        let (proof, entry) =
-            self.which.trail(&places)?.prove(self.index, &places.keys().keyring()?)?;
+        let receipt = audit::receipt(&places, &self.which.trail(&places)?, self.index)?;
         if let Some(path) = &self.entry {
-            fs::write(path, &entry)
+            fs::write(path, &receipt.entry)
                 .map_err(|cause| anyhow!("cannot write `{}`: {cause}", path.display()))?;
         }
-        if self.json {
-            let (entry, key) = (String::from_utf8_lossy(&entry), proof.checkpoint.verifier_key());
-            return Ok(output::json(
-                &json!({"proof": proof.to_string(), "entry": entry, "verifier_key": key}),
-            )?);
-        }
-        Ok(output::line(proof.to_string().trim_end())?)
+        Ok(if self.json { output::json(&receipt) } else { output::line(receipt.proof.trim_end()) }?)
     }
 }

@@ -2,13 +2,12 @@
 
 use std::process::ExitCode;
 
-use anyhow::bail;
 use clap::{Args, Subcommand};
 use sentinel_harness::{Settings, models};
-use sentinel_host::{ConfigFile, keys};
+use sentinel_host::ConfigFile;
+use sentinel_host::aliases::{self, Alias};
 use sentinel_muzzle::Provider;
 use sentinel_policy::text;
-use serde_json::json;
 
 use crate::output;
 
@@ -93,19 +92,7 @@ impl ModelCommand {
             Self::Add(add) => add.run()?,
             Self::List { json } => list(json)?,
             Self::Remove { name } => {
-                let mut file = ConfigFile::open()?;
-                file.remove_model(&name)?;
-                let settings = file.settings()?;
-                if let Some(user) =
-                    models::list(&settings).iter().find(|it| it.fallbacks.contains(&name))
-                {
-                    bail!(
-                        "`{0}` falls back to `{name}`\n help: first change `models.{0}.fallbacks` with `sentinel config set`",
-                        user.name
-                    );
-                }
-                file.save()?;
-                keys::forget(&settings, &name)?;
+                aliases::remove(&name)?;
                 output::line(format_args!("removed `{name}`"))?;
             }
         }
@@ -116,32 +103,10 @@ impl ModelCommand {
 impl Add {
     fn run(self) -> anyhow::Result<()> {
         let Self { name, provider, model, endpoint, api_key_env, fallback } = self;
-        let mut file = ConfigFile::open()?;
-        let names = file.model_names()?;
-        if name.trim().is_empty() || model.trim().is_empty() {
-            bail!(
-                "the name or the model is empty\n help: write both, like `sentinel model add local --model qwen2.5:7b`"
-            );
-        } else if names.contains(&name) {
-            bail!(
-                "there is already a model `{name}`\n help: remove it first, or change it with `sentinel config set models.{name}.model MODEL`"
-            );
-        } else if let Some(missing) =
-            fallback.iter().find(|it| !names.contains(it) && !it.contains('/'))
-        {
-            bail!("there is no model `{missing}` to fall back to\n help: add it first");
-        }
         let fallbacks = Some(fallback).filter(|it| !it.is_empty());
-        let mut alias = json!({
-            "name": name, "provider": provider, "model": model,
-            "endpoint": endpoint, "api_key_env": api_key_env, "fallbacks": fallbacks,
-        });
-        alias.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
-        file.put_model(&name, &alias)?;
-        // A key left from an earlier alias of this name was meant for another server.
-        keys::forget(&file.settings()?, &name)?;
-        file.save()?;
-        Ok(output::line(format_args!("added `{name}` to {}", file.path().display()))?)
+        let alias = Alias { name, provider, model, endpoint, api_key_env, fallbacks };
+        let file = aliases::add(&alias)?;
+        Ok(output::line(format_args!("added `{}` to {}", alias.name, file.path().display()))?)
     }
 }
 

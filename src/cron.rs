@@ -4,13 +4,14 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::{Args, Subcommand};
-use sentinel_harness::{Carrier, Definition, Draft, Job, Listing, Name, Scope, Settings, Store};
+use sentinel_harness::{
+    Carrier, Definition, Draft, Job, Journal, Listing, Name, Scope, Settings, Store,
+};
 use sentinel_policy::{HostRule, text};
 use serde_json::{Value, json};
 
 use crate::output;
 use crate::run::Common;
-use crate::service::Journal;
 
 #[derive(Args)]
 pub struct Cron {

@@ -59,7 +59,6 @@ impl Doctor {
         let file = file.unwrap_or("there is none, and none is needed".to_owned());
         let mut checks = vec![
             Check::of("configuration", anyhow::Ok((Status::Ok, file))),
-            doctor::state(settings),
             Check::of("policy", policy(places, &project)),
         ];
         checks
@@ -69,10 +68,8 @@ impl Doctor {
         let is_hooked =
             |client| !matches!(install::health(places, client, &project), Ok(Health::Absent));
         let is_required = !Client::ALL.into_iter().any(is_hooked);
-        checks.extend(doctor::sandbox(settings));
         checks
-            .extend(doctor::models(settings, ModelChecks { probes: !self.no_probe, is_required }));
-        checks.extend(doctor::services());
+            .extend(doctor::machine(settings, ModelChecks { probes: !self.no_probe, is_required }));
         Ok(checks)
     }
 }

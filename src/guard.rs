@@ -8,6 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use sentinel_guard::install::{self, Coverage, Health, Installed};
 use sentinel_guard::{Client, Level, Project, Workload};
+use sentinel_host::audit;
 use sentinel_policy::text;
 
 use crate::{doctor, output, trails};
@@ -109,7 +110,7 @@ impl Release {
         let here = trails::of_this_project(&places)?.filter(|_| !self.all);
         let is_named = here.is_some();
         let mut released = false;
-        for trail in here.map_or_else(|| trails::live(&places), |trail| Ok(vec![trail]))? {
+        for trail in here.map_or_else(|| audit::live(&places), |trail| Ok(vec![trail]))? {
             if let Some(level) = install::release(&places, trail.name(), agent, is_named)? {
                 let was = if level == Level::Normal {
                     "was not restricted".to_owned()

@@ -3,14 +3,13 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::bail;
 use clap::Subcommand;
 use sentinel_guard::record::{Entry, Event};
 use sentinel_guard::{Places, Project};
-use sentinel_harness::Remembered;
-use sentinel_harness::live::{self, Order, Running};
-use sentinel_policy::{Endpoint, HostRule, text};
-use sentinel_trail::TrailError;
+use sentinel_harness::{Remembered, live};
+use sentinel_host::audit;
+use sentinel_host::hosts::{self, Span};
+use sentinel_policy::{HostRule, text};
 use serde_json::json;
 
 use crate::{output, trails};
@@ -59,87 +58,33 @@ impl LeashCommand {
         let (places, project) = (trails::places()?, Project::containing(Path::new("."))?);
         match self {
             Self::Allow { host, once, always, run } => {
-                allow(&places, &project, &host, once, always, run.as_deref())?
+                let span = if always {
+                    Span::Always
+                } else if once {
+                    Span::Once
+                } else {
+                    Span::Run
+                };
+                let told = hosts::allow(&places, Some(&project), run.as_deref(), &host, span)?;
+                if always {
+                    output::note(format_args!(
+                        "Sandboxes of this project may reach {host}, unless the policy forbids it."
+                    ));
+                }
+                let once = if once { " once" } else { "" };
+                told.iter().for_each(|run| {
+                    output::note(format_args!("Run {run} may reach {host}{once}."))
+                });
             }
-            Self::Revoke { host, run } => revoke(&places, &project, &host, run.as_deref())?,
+            Self::Revoke { host, run } => {
+                hosts::revoke(&places, Some(&project), run.as_deref(), &host)?;
+                output::note(format_args!("Revoked {host}."));
+            }
             Self::List { json } => list(&places, &project, json)?,
             Self::Log { run, json } => log(&places, &project, run.as_deref(), json)?,
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-fn running(places: &Places, project: &Project, run: Option<&str>) -> anyhow::Result<Vec<Running>> {
-    let (id, mut all) = (project.id()?, live::all(places));
-    all.retain(|it| run.map_or(it.project == id, |run| it.run.starts_with(run)));
-    Ok(all)
-}
-
-fn allow(
-    places: &Places,
-    project: &Project,
-    host: &HostRule,
-    once: bool,
-    always: bool,
-    run: Option<&str>,
-) -> anyhow::Result<()> {
-    let mut targets = running(places, project, run)?;
-    let waits = |it: &Running| {
-        it.waiting.iter().any(|to| Endpoint::parse(to, 0).is_ok_and(|to| host.allows(&to)))
-    };
-    if always {
-        Remembered::change(places, project, format!("allow {host} always"), |it| {
-            let is_new = !it.hosts.contains(host);
-            it.hosts.extend(is_new.then(|| host.clone()));
-            is_new
-        })?;
-        output::note(format_args!(
-            "Sandboxes of this project may reach {host}, unless the policy forbids it."
-        ));
-    } else if targets.len() > 1 && targets.iter().filter(|it| waits(it)).count() == 1 {
-        targets.retain(waits);
-    } else if targets.len() != 1 {
-        let problem = if targets.is_empty() {
-            "no such sandbox is running"
-        } else {
-            "several sandboxes are running"
-        };
-        bail!(
-            "{problem}\n help: name one from `sentinel leash list` with `--run`, or grant the project with `--always`"
-        );
-    }
-    for target in targets {
-        live::order(places, &target.run, &Order::Allow { host: host.clone(), once })?;
-        output::note(format_args!(
-            "Run {} may reach {host}{}.",
-            target.run,
-            if once { " once" } else { "" }
-        ));
-    }
-    Ok(())
-}
-
-fn revoke(
-    places: &Places,
-    project: &Project,
-    host: &HostRule,
-    run: Option<&str>,
-) -> anyhow::Result<()> {
-    let mut found = false;
-    for target in running(places, project, run)? {
-        found |= live::order(places, &target.run, &Order::Revoke(host.clone()))?.changed;
-    }
-    found |= run.is_none()
-        && Remembered::change(places, project, format!("revoke {host}"), |it| {
-            it.hosts.extract_if(.., |it| host.withdraws(it)).count() > 0
-        })?;
-    if !found {
-        bail!(
-            "`{host}` is not granted\n help: name it as `sentinel leash list` does; one in `sandbox.hosts` is removed there"
-        );
-    }
-    output::note(format_args!("Revoked {host}."));
-    Ok(())
 }
 
 fn list(places: &Places, project: &Project, json: bool) -> anyhow::Result<()> {
@@ -166,22 +111,17 @@ fn list(places: &Places, project: &Project, json: bool) -> anyhow::Result<()> {
 }
 
 fn log(places: &Places, project: &Project, run: Option<&str>, json: bool) -> anyhow::Result<()> {
-    let (id, keyring, mut records) = (project.id()?, places.keys().keyring()?, Vec::new());
+    let (id, mut records) = (project.id()?, Vec::new());
     for trail in places
         .trails()?
         .iter()
         .filter(|it| run.is_some() || [&id, "harness"].contains(&it.family()))
     {
-        let verification = trail.verify(&keyring, &[], |line| {
-            let record = Entry::parse(line).map(|entry| entry.record);
-            records.extend(record.filter(|it| {
-                matches!(it.event, Event::Egress { .. })
-                    && it.run.starts_with(run.unwrap_or_default())
-            }));
+        audit::replay(places, trail, |Entry { record, .. }| {
+            let is_wanted = matches!(record.event, Event::Egress { .. })
+                && record.run.starts_with(run.unwrap_or_default());
+            records.extend(is_wanted.then_some(record));
         })?;
-        if let Some(flaw) = verification.flaw {
-            return Err(TrailError::Unsound { path: trail.path(), flaw }.into());
-        }
     }
     records.sort_by_key(|record| record.time);
     if json {

@@ -10,7 +10,6 @@ mod config;
 mod control;
 mod cron;
 mod datasource;
-mod describe;
 mod doctor;
 mod exec;
 mod guard;
@@ -25,12 +24,14 @@ mod report;
 mod run;
 mod runs;
 mod secret;
+mod serve;
 mod service;
 mod setup;
 mod skill;
 mod status;
 mod team;
 mod terminal;
+mod token;
 mod tool;
 mod trails;
 mod undo;
@@ -105,6 +106,14 @@ enum Command {
     Workflow(workflow::WorkflowCommand),
     /// Schedule tasks, and serve the schedule
     Cron(cron::Cron),
+    /// Serve the console and the HTTP API
+    Web(serve::Web),
+    /// Serve your endpoints, and your agents as OpenAI-compatible models
+    Api(sentinel_server::Listen),
+    /// Manage the tokens of the console and the API
+    Token(token::TokenCommand),
+    /// Manage the endpoints of `sentinel api`
+    Endpoint(token::EndpointCommand),
     /// Keep a service running without root
     #[command(subcommand)]
     Service(service::ServiceCommand),
@@ -173,6 +182,10 @@ fn main() -> ExitCode {
         Some(Command::Team(command)) => command.run(),
         Some(Command::Workflow(command)) => command.run(),
         Some(Command::Cron(command)) => command.run(),
+        Some(Command::Web(command)) => command.run(),
+        Some(Command::Api(_)) => serve::hand_over(),
+        Some(Command::Token(command)) => command.run(),
+        Some(Command::Endpoint(command)) => command.run(),
         Some(Command::Service(command)) => command.run(),
         Some(Command::Resume(command)) => command.run(),
         Some(Command::Runs(command)) => command.run(),

@@ -112,17 +112,16 @@ impl Memory {
     }
 
     fn banks(&self, settings: &Settings) -> anyhow::Result<()> {
-        let mut banks = Vec::new();
-        for name in memory::banks(&settings.places) {
-            let bank = Bank::open(&settings.places, &name)?;
-            banks.push((name, bank.list(0, 0)?.total, bank.linked()?));
-        }
+        let banks = memory::overview(&settings.places)?;
         if self.json {
-            let entry = |(name, notes, link)| json!({"name": name, "notes": notes, "link": link});
-            return Ok(output::json(&Vec::from_iter(banks.into_iter().map(entry)))?);
+            return Ok(output::json(&banks)?);
         }
-        let rows = banks.into_iter().map(|(name, notes, link)| {
-            [name.to_string(), notes.to_string(), link.unwrap_or_default().display().to_string()]
+        let rows = banks.into_iter().map(|it| {
+            [
+                it.name.to_string(),
+                it.notes.to_string(),
+                it.link.unwrap_or_default().display().to_string(),
+            ]
         });
         Ok(output::table(["BANK", "NOTES", "LINKED WITH"], rows)?)
     }

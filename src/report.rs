@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use sentinel_guard::Level;
 use sentinel_guard::report::{self, Period, Report};
+use sentinel_host::audit;
 use sentinel_policy::text;
 
 use crate::{output, trails};
@@ -38,7 +39,7 @@ impl ReportCommand {
         let (places, zone) = (trails::places()?, TimeZone::system());
         let here = trails::of_this_project(&places)?.filter(|_| !self.all);
         let (keyring, mut reports) = (places.keys().keyring()?, Vec::new());
-        for trail in here.map_or_else(|| trails::live(&places), |trail| Ok(vec![trail]))? {
+        for trail in here.map_or_else(|| audit::live(&places), |trail| Ok(vec![trail]))? {
             reports.extend(report::read(&trail, &keyring, self.since, &zone)?);
         }
         reports.retain(|report| self.agent.as_ref().is_none_or(|agent| *agent == report.agent));

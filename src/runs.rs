@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use sentinel_harness::{Event, Outcome, RunFilter, Settings, Store};
+use sentinel_harness::{Event, Outcome, RunFilter, Settings, Store, describe};
 use sentinel_policy::text;
 
-use crate::{describe, output};
+use crate::output;
 
 #[derive(Args)]
 pub struct List {

@@ -1,12 +1,10 @@
-//! `sentinel service`, and what a service writes to its log.
+//! `sentinel service`.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use sentinel_harness::{Answer, Carrier, Event, Frontend, Need, Observer, Run, Settings};
+use sentinel_harness::{Carrier, Settings};
 use sentinel_host::user_service;
-use sentinel_policy::text;
 
 use crate::output;
 
@@ -33,9 +31,6 @@ pub struct Whose {
     user: bool,
 }
 
-/// Logs how runs begin and end. It holds nothing that an agent wrote.
-pub struct Journal;
-
 impl ServiceCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let settings = Settings::load()?;
@@ -59,46 +54,5 @@ impl ServiceCommand {
                 "no service is running\n help: `sentinel service install --user`, or `sentinel cron serve`"
             ),
         }
-    }
-}
-
-impl Frontend for Journal {
-    fn event(&self, run: &Run, event: &Event) {
-        let is_change = matches!(
-            event,
-            Event::FsSandbox(_)
-                | Event::ApprovalRequested(_)
-                | Event::QuestionAsked { .. }
-                | Event::BudgetReached { .. }
-                | Event::RunDone { .. }
-                | Event::RunFailed { .. }
-                | Event::RunCancelled
-        );
-        if is_change {
-            output::note(format_args!(
-                "run {} of {}: {}",
-                run.id,
-                run.state.task.speaker(),
-                text::word(&run.state.status())
-            ));
-        }
-    }
-
-    fn text(&self, _: &Run, _: &str) {}
-
-    fn retrying(&self, _: &Run, _: &str, _: Duration) {}
-
-    fn is_attended(&self) -> bool {
-        false
-    }
-
-    fn attend(&self, _: &Need, _: &dyn Fn() -> bool) -> Option<Answer> {
-        None
-    }
-}
-
-impl Observer for Journal {
-    fn trouble(&self, text: &str) {
-        output::note(format_args!("warning: {text}"));
     }
 }

@@ -3,9 +3,8 @@
 use std::process::ExitCode;
 
 use clap::{Args, ValueEnum};
-use sentinel_harness::{Grouping, Settings, Store, UsageSummary, models};
-use sentinel_host::ConfigFile;
-use serde_json::{Value, json};
+use sentinel_harness::{Grouping, Settings, Store, UsageSummary};
+use serde_json::Value;
 
 use crate::output;
 
@@ -39,22 +38,9 @@ enum By {
 
 impl Status {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let (settings, file) = (Settings::load()?, ConfigFile::open()?);
-        let store = Store::open(&settings.places.state)?;
-        let today = store.usage(Grouping::Day, 1)?.pop();
-        let choice = models::choose(&settings, None);
-        let status = json!({
-            "version": env!("CARGO_PKG_VERSION"),
-            "configuration": settings.places.config,
-            "state": settings.places.state,
-            "profile": file.get("profile")?,
-            "agent": file.get("default_agent")?,
-            "model": choice.as_ref().ok().map(|it| &it.model.name),
-            "inspection": choice.as_ref().map_or(models::rules(&settings, None)?.inspects(), |it| it.model.rules.inspects()),
-            "waiting_approvals": store.needs(u32::MAX)?.len(),
-            "tokens_today": today.as_ref().map_or(0, |it| it.usage.input_tokens + it.usage.output_tokens),
-            "cost_today": today.map_or(0.0, |it| it.cost),
-        });
+        let settings = Settings::load()?;
+        let (status, no_model) =
+            sentinel_host::status::of(&settings, &Store::open(&settings.places.state)?)?;
         if self.json {
             output::json(&status)?;
             return Ok(ExitCode::SUCCESS);
@@ -71,7 +57,7 @@ impl Status {
             };
             output::line(format_args!("{:18} {value}", name.replace('_', " ")))?;
         }
-        choice.err().into_iter().for_each(output::note);
+        no_model.into_iter().for_each(output::note);
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -6,10 +6,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rustix::termios::{self, QueueSelector};
-use sentinel_harness::{Answer, Event, Frontend, Need, PendingApproval, Reach, Request, Run};
+use sentinel_harness::{
+    Answer, Event, Frontend, Need, PendingApproval, Reach, Request, Run, describe,
+};
 use sentinel_policy::text;
 
-use crate::{approvals, describe, output};
+use crate::{approvals, output};
 
 pub struct Terminal {
     attended: bool,

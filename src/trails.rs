@@ -8,6 +8,7 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 use sentinel_guard::{Places, Project, install};
+use sentinel_host::audit;
 use sentinel_trail::Trail;
 
 use crate::output;
@@ -56,11 +57,6 @@ pub fn of_this_project(places: &Places) -> anyhow::Result<Option<Trail>> {
     Ok(trail.path().exists().then_some(trail))
 }
 
-/// The trails that can still be written to.
-pub fn live(places: &Places) -> anyhow::Result<Vec<Trail>> {
-    Ok(places.trails()?.into_iter().filter(|trail| trail.name() == trail.family()).collect())
-}
-
 impl Which {
     /// The named trail, else this project's, else the only one that there is.
     pub fn trail(&self, places: &Places) -> anyhow::Result<Trail> {
@@ -89,15 +85,11 @@ impl Several {
 }
 
 impl Period {
-    pub fn contains(&self, time: Timestamp) -> bool {
-        self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time < until)
-    }
-
-    pub fn check(&self) -> anyhow::Result<()> {
+    pub fn checked(&self) -> anyhow::Result<audit::Period> {
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
             bail!("the period ends before it starts\n help: swap `--since` and `--until`");
         }
-        Ok(())
+        Ok(audit::Period { since: self.since, until: self.until })
     }
 }
 

@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, io};
 
-use anyhow::bail;
 use clap::Args;
-use sentinel_guard::Places;
+use sentinel_harness::HarnessError;
 use sentinel_harness::undo::{Changes, Kind, Step};
 use sentinel_policy::{path, text};
 use serde_json::json;
@@ -46,10 +45,13 @@ pub struct Undo {
 }
 
 impl Which {
-    fn changes(&self, places: &Places) -> anyhow::Result<Changes> {
+    fn changes(
+        &self,
+        find: impl FnOnce(&str, &[PathBuf]) -> Result<Changes, HarnessError>,
+    ) -> anyhow::Result<Changes> {
         let here = env::current_dir()?;
         let paths: Vec<_> = self.paths.iter().map(|it| path::normalize(&here.join(it))).collect();
-        let changes = Changes::of(places, &self.run, &paths)?;
+        let changes = find(&self.run, &paths)?;
         if changes.is_open {
             output::note(
                 "sentinel: this run has not ended cleanly, so edits that others made since its start are listed too",
@@ -61,7 +63,8 @@ impl Which {
 
 impl Diff {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let changes = self.which.changes(&trails::places()?)?;
+        let places = trails::places()?;
+        let changes = self.which.changes(|run, paths| Changes::of(&places, run, paths))?;
         let mut listed = Vec::new();
         for (path, kind, [old, new]) in changes.each() {
             let name = name(path);
@@ -85,13 +88,8 @@ impl Diff {
 impl Undo {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let places = trails::places()?;
-        let changes = self.which.changes(&places)?;
-        if changes.is_open && self.which.paths.is_empty() && !self.dry_run {
-            bail!(
-                "its changes cannot be told from later ones\n help: look at `sentinel diff {}`, and name the paths to restore",
-                changes.run
-            );
-        }
+        let find = if self.dry_run { Changes::of } else { Changes::to_undo };
+        let changes = self.which.changes(|run, paths| find(&places, run, paths))?;
         let (mut steps, mut id) = (changes.preview()?, None);
         if !self.which.json {
             show(&steps)?;

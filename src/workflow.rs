@@ -47,16 +47,6 @@ enum Verb {
     Remove { name: Name },
 }
 
-const EXAMPLE: &str = "\
-inputs:
-  topic: the workspace          # with nothing after the colon, it must be given
-steps:
-  - id: draft
-    task: Write three sentences about {{ inputs.topic }}.
-  - approval: \"Shorten this? {{ steps.draft.output }}\"
-  - task: \"Shorten this to one sentence: {{ steps.draft.output }}\"
-";
-
 impl WorkflowCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let settings = &Settings::load()?;
@@ -69,7 +59,9 @@ impl WorkflowCommand {
                         })?;
                         Draft::of_text(settings, &name, &text, Some(&file))?
                     }
-                    None if step.is_empty() => Draft::of_text(settings, &name, EXAMPLE, None)?,
+                    None if step.is_empty() => {
+                        Draft::of_text(settings, &name, Workflow::EXAMPLE, None)?
+                    }
                     None => Draft::create(
                         settings,
                         &name,

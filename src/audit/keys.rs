@@ -2,9 +2,7 @@
 
 use anyhow::bail;
 use clap::Subcommand;
-use sentinel_guard::record::Event;
-use sentinel_guard::{Identity, Recorder};
-use sentinel_trail::PublicKey;
+use sentinel_host::audit;
 use serde_json::json;
 
 use crate::{output, trails};
@@ -31,16 +29,7 @@ impl Key {
 }
 
 fn show(json: bool) -> anyhow::Result<()> {
-    let places = trails::places()?;
-    let (key, keyring) = (places.keys().current()?, places.keys().keyring()?);
-    let mut verifier_keys = serde_json::Map::new();
-    for trail in places.trails()? {
-        verifier_keys.extend(
-            trail
-                .checkpoint(&keyring)?
-                .map(|it| (trail.name().to_owned(), it.verifier_key().into())),
-        );
-    }
+    let (key, verifier_keys) = audit::verifier_keys(&trails::places()?)?;
     if json {
         return Ok(output::json(
             &json!({"id": key.id(), "key": key, "verifier_keys": verifier_keys}),
@@ -51,20 +40,10 @@ fn show(json: bool) -> anyhow::Result<()> {
 }
 
 fn rotate() -> anyhow::Result<()> {
-    let places = trails::places()?;
-    let (old, new) = places.keys().rotate()?;
+    let ([old, new], errors) = audit::rotate_key(&trails::places()?)?;
     output::line(format_args!("key {} has handed over to key {}:\n{new}", old.id(), new.id()))?;
-    let [from, to] = [old, new].each_ref().map(PublicKey::id).map(str::to_owned);
-    let mut failed = 0;
-    for trail in trails::live(&places)? {
-        let event = Event::KeyRotation { from: from.clone(), to: to.clone() };
-        if let Err(error) = Recorder::open(&places, trail.name(), Identity::of("sentinel"))
-            .and_then(|it| it.record(event))
-        {
-            output::note(format_args!("error: {error}"));
-            failed += 1;
-        }
-    }
+    errors.iter().for_each(|error| output::note(format_args!("error: {error}")));
+    let failed = errors.len();
     if failed > 0 {
         bail!(
             "the key was replaced, but {failed} trails have not recorded it\n help: each does with its next entry"

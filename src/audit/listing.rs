@@ -4,12 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
 
 use sentinel_guard::Client;
-use sentinel_guard::record::{self, Decision, Entry, Event, PolicyFile, Ran};
+use sentinel_guard::record::{Decision, Entry, Event};
 use sentinel_policy::text;
 
 use crate::output;
-
-const MAX_SUBJECT_BYTES: usize = 200;
 
 pub struct Listing {
     output: BufWriter<StdoutLock<'static>>,
@@ -91,85 +89,16 @@ impl Listing {
 
     /// One or more lines.
     fn describe(&mut self, Entry { seq, record }: &Entry) -> Vec<String> {
-        let subject = |subject| text::shorten(subject, MAX_SUBJECT_BYTES);
-        let line = match &record.event {
-            Event::Decision(call) => {
-                if call.decision == Decision::Asked && Client::named(&record.agent).is_some() {
-                    self.asked.insert((record.run.clone(), call.call.clone()), *seq);
-                }
-                let why = call
-                    .findings
-                    .first()
-                    .map(|it| format!("  [{}: {}]", text::word(&it.reason), it.rule));
-                format!(
-                    "{} {} {}{}",
-                    text::word(&call.decision),
-                    call.tool,
-                    subject(call.subject()),
-                    why.unwrap_or_default()
-                )
+        let key = |call: &String| (record.run.clone(), call.clone());
+        let asked = match &record.event {
+            Event::Decision(call)
+                if call.decision == Decision::Asked && Client::named(&record.agent).is_some() =>
+            {
+                self.asked.insert(key(&call.call), *seq).and(None)
             }
-            Event::Outcome { call, status, ran: Some(Ran { tool, arguments }), .. } => {
-                let asked = self
-                    .asked
-                    .remove(&(record.run.clone(), call.clone()))
-                    .map(|seq| format!(", approved after entry {seq} asked"));
-                format!(
-                    "ran {tool} {} ({status}{})",
-                    subject(record::subject(arguments).unwrap_or_default()),
-                    asked.unwrap_or_default()
-                )
-            }
-            Event::Outcome { call, status, .. } => format!("call {call} ended: {status}"),
-            Event::Attestation { workspace, .. } => {
-                format!("sandbox for {} in {workspace}", record.run)
-            }
-            Event::Approval { approval, decision, .. } => {
-                format!("{} by {}: approval {approval}", text::word(decision), record.user)
-            }
-            Event::Egress { destination, decision, .. } => {
-                format!("{} connection to {destination}", text::word(decision))
-            }
-            Event::Inspection { model, direction, category, kind, action } => {
-                format!("{action} {category} ({kind}) in a {direction} of {model}")
-            }
-            Event::RunStatus { status } => format!("run {} is {status}", record.run),
-            Event::Policy { files } => {
-                let digest = record.policy.map(|it| it.short()).unwrap_or_default();
-                return [format!("policy {digest} in force, over the built-in floor")]
-                    .into_iter()
-                    .chain(files.iter().flat_map(policy_text))
-                    .collect();
-            }
-            Event::Accept { file, grants } => {
-                format!("accept by {}: {file} may grant {grants}", record.user)
-            }
-            Event::Init { settings } => {
-                format!("init by {}: hook registered in {settings}", record.user)
-            }
-            Event::Disable { settings } => {
-                format!("disable by {}: hook removed from {settings}", record.user)
-            }
-            Event::Session { source, directory } => {
-                format!("session {} ({source}) in {directory}", record.run)
-            }
-            Event::Settings { file, decision } => {
-                format!("{} change of {file}", text::word(decision))
-            }
-            Event::Escalation { level, violations } => {
-                format!("{} after {violations} violations", text::word(level))
-            }
-            Event::Change { what } => format!("{what}, by {}", record.user),
-            Event::SetAside { what } => what.clone(),
-            Event::Release => format!("release by {}", record.user),
-            Event::KeyRotation { from, to } => format!("key {from} handed over to key {to}"),
-            Event::Unknown => "an event from a later release".to_owned(),
+            Event::Outcome { call, ran: Some(_), .. } => self.asked.remove(&key(call)),
+            _ => None,
         };
-        vec![if record.reported { line + " (reported by the client)" } else { line }]
+        record.words(asked)
     }
-}
-
-fn policy_text(PolicyFile { path, rules, text }: &PolicyFile) -> Vec<String> {
-    let text = text.clone().unwrap_or_else(|| rules.to_string());
-    [path.clone()].into_iter().chain(text.lines().map(|line| format!("│ {line}"))).collect()
 }

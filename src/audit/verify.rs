@@ -8,7 +8,8 @@ use anyhow::{anyhow, bail};
 use clap::Args;
 use sentinel_guard::install;
 use sentinel_guard::record::{Decision, Entry, Event};
-use sentinel_trail::{Checkpoint, Keyring, Proof, PublicKey, Verification, bundle};
+use sentinel_host::audit::{Receipt, as_json, describe};
+use sentinel_trail::{Checkpoint, Keyring, Proof, PublicKey, bundle};
 use serde_json::{Value, json};
 
 use super::listing::Listing;
@@ -27,8 +28,8 @@ pub struct Verify {
     /// The trails must still hold what the checkpoints in this file signed
     #[arg(long, value_name = "FILE")]
     checkpoint: Vec<PathBuf>,
-    /// Check a proof from `audit prove`
-    #[arg(long, value_name = "FILE", requires = "entry", conflicts_with_all = ["bundle", "checkpoint", "agent"])]
+    /// Check a receipt, or with --entry a proof from `audit prove`
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["bundle", "checkpoint", "agent"])]
     proof: Option<PathBuf>,
     /// The entry that the proof is for
     #[arg(long, value_name = "FILE", requires = "proof")]
@@ -55,8 +56,8 @@ impl Verify {
 
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let keyring = self.keyring()?;
-        if let Some((proof, entry)) = self.proof.as_ref().zip(self.entry.as_ref()) {
-            return self.check_proof(proof, entry, &keyring);
+        if let Some(proof) = &self.proof {
+            return self.check_proof(proof, &keyring);
         }
         let kept = self.kept_checkpoints(&keyring)?;
         let mut reader = Reader {
@@ -175,14 +176,19 @@ impl Verify {
         Ok(kept)
     }
 
-    fn check_proof(
-        &self,
-        proof: &Path,
-        entry: &Path,
-        keyring: &Keyring,
-    ) -> anyhow::Result<ExitCode> {
-        let entry = read(entry)?;
-        let proof = Proof::open(&read(proof)?, keyring)
+    fn check_proof(&self, proof: &Path, keyring: &Keyring) -> anyhow::Result<ExitCode> {
+        let (proof, entry) = match &self.entry {
+            Some(entry) => (read(proof)?, read(entry)?),
+            None => serde_json::from_str(&read(proof)?)
+                .map(|it: Receipt| (it.proof, it.entry))
+                .map_err(|_| {
+                    anyhow!(
+                        "`{}` is not a receipt\n help: a bare proof needs `--entry FILE`",
+                        proof.display()
+                    )
+                })?,
+        };
+        let proof = Proof::open(&proof, keyring)
             .filter(|proof| proof.includes(entry.trim_end().as_bytes()));
         match (&proof, self.json) {
             (_, true) => output::json(
@@ -231,37 +237,4 @@ fn read(path: &Path) -> anyhow::Result<String> {
     fs::read_to_string(path).map_err(|cause| {
         anyhow!("cannot read `{}`: {cause}\n help: check the path", path.display())
     })
-}
-
-fn as_json(
-    name: &str,
-    Verification { entries, checkpoint, torn_bytes, flaw }: &Verification,
-) -> Value {
-    json!({
-        "trail": name,
-        "ok": flaw.is_none(),
-        "entries": entries,
-        "checkpoint": checkpoint.as_ref().map(|it| it.size),
-        "lost_key": checkpoint.as_ref().and_then(Checkpoint::lost_key),
-        "torn_bytes": torn_bytes,
-        "flaw": flaw.as_ref().map(ToString::to_string),
-    })
-}
-
-fn describe(Verification { entries, checkpoint, torn_bytes, flaw }: &Verification) -> String {
-    if let Some(flaw) = flaw {
-        let line = flaw.entry().map(|index| format!(" (line {})", index + 1)).unwrap_or_default();
-        return format!("FAILED: {flaw}{line}");
-    }
-    let mut text = format!("ok, {entries} entries, every signature valid");
-    if let Some(beyond @ 1..) = checkpoint.as_ref().and_then(|it| entries.checked_sub(it.size)) {
-        text += &format!("; the last {beyond} are signed but not yet under the checkpoint");
-    }
-    if *torn_bytes > 0 {
-        text += &format!("; {torn_bytes} bytes of an unfinished write follow, unsigned");
-    }
-    if let Some(lost) = checkpoint.as_ref().and_then(Checkpoint::lost_key) {
-        text += &format!("; this trail was started anew because key {lost} was lost");
-    }
-    text
 }

@@ -57,7 +57,9 @@ fn the_attestation_says_whether_traffic_was_inspected() {
         let model = script(&machine, settings, []);
         let id = machine.sentinel(&["run", "--json", &secret()]).run().json()["id"].clone();
         let shown = machine.sentinel(&["show", id.as_str().unwrap(), "--json"]).run().json();
-        assert_eq!(shown["events"][3]["muzzle_inspected"], is_inspected);
+        let events = shown["events"].as_array().unwrap();
+        let attestation = events.iter().find(|it| it["type"] == "security_attestation").unwrap();
+        assert_eq!(attestation["muzzle_inspected"], is_inspected);
         assert_eq!(model.prompts()[0].to_string().contains(&secret()), !is_inspected);
     }
 }

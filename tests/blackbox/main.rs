@@ -2,6 +2,9 @@
 #![cfg(test)]
 
 mod agents;
+mod api;
+mod api_access;
+mod api_files;
 mod approvals;
 mod audit;
 mod authored;
@@ -10,10 +13,12 @@ mod chat;
 mod clients;
 mod codebases;
 mod config;
+mod console;
 mod credentials;
 mod cron;
 mod databases;
 mod datasources;
+mod endpoints;
 mod files;
 mod hook;
 mod inspection;

@@ -19,6 +19,7 @@ pub mod report;
 pub mod simulate;
 mod standing;
 mod starter;
+mod words;
 
 pub use client::Client;
 pub use error::GuardError;

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 pub use self::baseline::{Deviation, Dimension, MIN_CALLS};
 pub use self::history::{History, Incident, Period};
-pub use self::html::html;
+pub use self::html::{html, section};
 use crate::record::Entry;
 use crate::{Level, Standing};
 

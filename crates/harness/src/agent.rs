@@ -19,7 +19,7 @@ pub const PUBLIC_WEB_WARNING: &str = "`public_web` lets this agent fetch any pub
 const EFFORTS: &[&str] = &["minimal", "low", "medium", "high"];
 const WORKSPACE: &str = "workspace";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Agent {
     pub name: Name,
@@ -39,10 +39,13 @@ pub struct Agent {
     /// `web_fetch` may get any public address.
     pub public_web: bool,
     #[serde(deserialize_with = "or_default")]
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub policy: Rules,
     #[serde(deserialize_with = "or_default")]
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub enforcement: Enforcement,
     #[serde(deserialize_with = "or_default")]
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub sandbox: Grants,
 }
 

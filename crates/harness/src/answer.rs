@@ -20,7 +20,7 @@ pub enum Answer {
     Extend,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Reach {
     #[default]
@@ -37,6 +37,7 @@ impl Answer {
         store.transact(|transaction| {
             let (need, by) = (self.addressee(store, id)?, settings.person());
             let (id, recorder) = (need.id().to_owned(), recorder(settings, &need)?);
+            let verb = self.verb();
             // The trail comes first: only then may the run act on the answer.
             let event = match (self, &need.request) {
                 (Self::Approve(reach), Request::Approval(pending)) => {
@@ -75,11 +76,20 @@ impl Answer {
                 }
             };
             transaction.execute(
-                "UPDATE approvals SET pending = 0, answered_by = ? WHERE id = ?",
-                [&by, need.id()],
+                "UPDATE approvals SET pending = 0, answered_by = ?, answer = ? WHERE id = ?",
+                [&by, verb, need.id()],
             )?;
             post(transaction, &need.run_id, &event).map(|()| need)
         })
+    }
+
+    fn verb(&self) -> &'static str {
+        match self {
+            Self::Approve(_) => "approved",
+            Self::Deny(_) => "denied",
+            Self::Reply(_) => "answered",
+            Self::Extend => "extended",
+        }
     }
 
     fn addressee(&self, store: &Store, id: &str) -> Result<Need, HarnessError> {

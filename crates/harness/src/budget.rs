@@ -45,6 +45,13 @@ pub(crate) struct Accounts {
     store: Mutex<Option<Store>>,
 }
 
+impl Budgets {
+    pub(crate) fn run_tokens(&self, extensions: u32) -> u64 {
+        let tokens = self.run.tokens.or(NonZeroU64::new(DEFAULT_RUN_TOKENS));
+        Limit { tokens, cost: None }.extended(extensions).tokens.map_or(0, Into::into)
+    }
+}
+
 impl Limit {
     fn extended(self, extensions: u32) -> Self {
         let times = NonZeroU64::MIN.saturating_add(extensions.into());

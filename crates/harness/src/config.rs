@@ -205,6 +205,22 @@ impl Settings {
         if &**name == agent::HEAD { self.head() } else { name.clone() }
     }
 
+    /// The operator's own policy and grants.
+    pub fn document(&self) -> Document {
+        self.config.document()
+    }
+
+    /// The tools that people usually rule on, and any others under `tools:`, each with its setting.
+    pub fn tool_settings(&self) -> BTreeMap<String, String> {
+        let named = self.config.tools.iter().map(|(name, setting)| (name.0.clone(), *setting));
+        let usual =
+            tools::usual().into_iter().map(|it| (it.spec.name.clone(), it.setting(&self.config)));
+        usual
+            .chain(named)
+            .map(|(name, setting)| (name, sentinel_policy::text::word(&setting)))
+            .collect()
+    }
+
     pub(crate) fn data_root(&self) -> Option<PathBuf> {
         let Places { config, home, .. } = &self.places;
         let base = config.as_deref().and_then(Path::parent).unwrap_or(home);

@@ -5,6 +5,7 @@ mod furnish;
 mod rules;
 mod start;
 
+pub(crate) use self::rules::policy_for_person;
 use std::mem;
 use std::path::{Path, PathBuf};
 

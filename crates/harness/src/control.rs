@@ -12,14 +12,14 @@ use crate::{HarnessError, Run, Scope, Settings, Store, task};
 /// How long the drivers of cancelled runs get to close them.
 const CLOSING_TIME: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Steering {
     pub queued: bool,
     /// The run has asked a question, and wants its answer instead.
     pub waiting_input: bool,
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, schemars::JsonSchema)]
 pub struct Stopped {
     /// Nothing of these is left running.
     pub stopped: Vec<String>,

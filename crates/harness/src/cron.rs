@@ -23,7 +23,7 @@ use crate::{
     Blank, Carrier, Definition, Draft, Flaw, HarnessError, Name, Rule, Scope, Settings, Store, Task,
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Job {
     pub name: Name,
@@ -42,6 +42,7 @@ pub struct Job {
     #[serde(deserialize_with = "or_default")]
     pub allow: Vec<String>,
     #[serde(deserialize_with = "or_default")]
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub sandbox: Grants,
     /// Notification channels that get each run's answer.
     #[serde(deserialize_with = "or_default")]
@@ -58,7 +59,7 @@ pub struct Standing {
 }
 
 /// For due times that passed while nothing was serving.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Missed {
     /// The latest of them runs late.
@@ -67,7 +68,7 @@ pub enum Missed {
 }
 
 /// For a due time at which the last run is still working.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Overlap {
     Skip,

@@ -87,7 +87,7 @@ pub struct Listing<T> {
     pub broken: Vec<Broken>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Broken {
     pub name: String,
     pub error: String,

@@ -53,7 +53,7 @@ pub enum HarnessError {
         "`sentinel.db` has format version {0}, which is newer than this program\n help: update Sentinel"
     )]
     NewerDatabase(u32),
-    #[error("there is no {what} `{}`\n help: `sentinel {}` lists them", id.escape_debug(), lister(what))]
+    #[error("there is no {what} `{}`\n help: {}", id.escape_debug(), lister(what))]
     NotFound { what: &'static str, id: String },
     #[error("the {what} `{name}` exists already\n help: choose another name, or change that one")]
     Exists { what: &'static str, name: String },
@@ -102,16 +102,19 @@ impl HarnessError {
     }
 }
 
-/// The command that lists things of this kind.
+/// Where things of this kind are listed.
 fn lister(what: &str) -> String {
-    match what {
+    let command = match what {
+        "file" => return "list its folder".to_owned(),
+        "trail" => return "`sentinel audit verify` lists them".to_owned(),
         "run" | "approval" | "chat" | "grant" => format!("{what}s"),
         "job" => "cron list".to_owned(),
         "MCP server" => "mcp list".to_owned(),
         "bank" => "memory banks".to_owned(),
         "note" => "memory list".to_owned(),
         _ => format!("{what} list"),
-    }
+    };
+    format!("`sentinel {command}` lists them")
 }
 
 impl From<rusqlite::Error> for HarnessError {

@@ -150,7 +150,7 @@ pub enum Event {
     RunCancelled,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct PendingApproval {
     pub id: String,
     pub call: u32,
@@ -159,9 +159,12 @@ pub struct PendingApproval {
     pub subject: String,
     /// The whole command, or the diff.
     pub preview: String,
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub finding: Finding,
     /// The approval holds for the action with this digest and no other.
+    #[schemars(with = "String")]
     pub digest: Digest,
+    #[schemars(with = "String")]
     pub policy: Digest,
     /// What `always` would allow. Absent when the call can only be approved once.
     #[serde(default)]
@@ -169,7 +172,7 @@ pub struct PendingApproval {
 }
 
 /// Calls that need no approval.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Rule {
     pub tool: String,
     /// The exact command or file. Without one, every call of the tool.
@@ -211,7 +214,7 @@ pub enum Outcome {
     Invalid,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Running,
@@ -244,6 +247,15 @@ impl Event {
 }
 
 impl Status {
+    pub const ALL: [Self; 6] = [
+        Self::Running,
+        Self::WaitingApproval,
+        Self::WaitingInput,
+        Self::Done,
+        Self::Failed,
+        Self::Cancelled,
+    ];
+
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Done | Self::Failed | Self::Cancelled)
     }

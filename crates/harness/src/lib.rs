@@ -15,6 +15,7 @@ pub mod control;
 pub mod cron;
 pub mod datasource;
 mod definition;
+pub mod describe;
 mod egress;
 mod error;
 mod event;
@@ -22,7 +23,9 @@ pub mod exec;
 pub mod gateway;
 mod hints;
 mod interrupt;
+mod journal;
 mod kept;
+mod listening;
 pub mod live;
 pub mod mcp;
 pub mod memory;
@@ -32,6 +35,7 @@ mod notify;
 pub mod probe;
 mod remembered;
 mod run;
+mod schema;
 mod search;
 mod service;
 pub mod skill;
@@ -44,6 +48,7 @@ mod team;
 mod tools;
 pub mod undo;
 pub mod workflow;
+pub mod workspace;
 pub mod yaml_file;
 
 pub use agent::Agent;
@@ -57,13 +62,16 @@ pub use definition::{Blank, Broken, Definition, Draft, Flaw, Listing};
 pub use error::HarnessError;
 pub use event::{Event, Logged, Outcome, PendingApproval, Rule, Status, ToolResult};
 pub use interrupt::Interrupter;
+pub use journal::Journal;
+pub use listening::{Face, Listening};
 pub use name::{BadName, Name};
 pub use remembered::{Remembered, Secret};
-pub use run::{Frontend, Run, Session};
+pub use run::{Frontend, Run, Session, TRAIL};
 pub use skill::Skill;
 pub use state::State;
 pub use store::{
-    Grant, Grouping, History, Need, Request, RunFilter, RunSummary, Store, UsageSummary,
+    Grant, Grouping, History, Need, News, Request, RunFilter, RunSummary, Settled, Spending, Store,
+    UsageSummary,
 };
 pub use task::{Kind, Role, Scope, Task};
 pub use team::Team;

@@ -204,7 +204,8 @@ fn forget(note: &Path) {
     let _ = (fs::remove_file(note.with_extension(SOCKET)), fs::remove_file(note));
 }
 
-pub(crate) fn runs(places: &Places) -> impl Iterator<Item = String> {
+/// The ids of the sandboxes that have begun and not been cleared away.
+pub fn runs(places: &Places) -> impl Iterator<Item = String> {
     let entries = fs::read_dir(directory(places)).into_iter().flatten().flatten();
     entries.filter_map(|entry| {
         Some(entry.file_name().to_str()?.strip_suffix(NOTE)?.strip_suffix('.')?.to_owned())

@@ -27,7 +27,7 @@ const DEFAULT_SECONDS: u64 = 60;
 const MAX_SERVER_NAME_BYTES: usize = 32;
 
 /// When it is serialised, whatever may be a credential is left out.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Server {
     pub name: Name,
@@ -39,6 +39,7 @@ pub struct Server {
     #[serde(deserialize_with = "or_default", serialize_with = "names")]
     pub env: BTreeMap<String, String>,
     #[serde(deserialize_with = "or_default", serialize_with = "masked")]
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub sandbox: Grants,
     #[serde(serialize_with = "origin")]
     pub url: Option<String>,

@@ -52,6 +52,21 @@ pub fn banks(places: &Places) -> Vec<Name> {
     Name::all_in(&root, "").into_iter().filter(|name| root.join(name).is_dir()).collect()
 }
 
+#[derive(Serialize)]
+pub struct Overview {
+    pub name: Name,
+    pub notes: usize,
+    pub link: Option<PathBuf>,
+}
+
+pub fn overview(places: &Places) -> Result<Vec<Overview>, HarnessError> {
+    let of = |name: Name| {
+        let bank = Bank::open(places, &name)?;
+        Ok(Overview { notes: bank.list(0, 0)?.total, link: bank.linked()?, name })
+    };
+    banks(places).into_iter().map(of).collect()
+}
+
 /// The head agent's bank.
 pub fn default_bank(settings: &Settings) -> Result<Name, HarnessError> {
     Ok(crate::Agent::find(settings, &settings.head())?.bank().clone())

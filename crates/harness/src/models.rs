@@ -60,9 +60,10 @@ pub struct Choice {
 }
 
 /// An alias as a listing shows it.
-#[derive(serde::Serialize)]
+#[derive(serde::Serialize, schemars::JsonSchema)]
 pub struct Listed {
     pub name: String,
+    #[schemars(with = "String")]
     pub provider: Provider,
     pub model: String,
     pub endpoint: String,

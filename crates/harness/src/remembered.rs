@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::HarnessError;
 
 const VERSION: u32 = 1;
+/// A shorter value would be masked where it is only part of a word.
+const SECRET_LENGTHS: std::ops::RangeInclusive<usize> = 8..=8192;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Remembered {
@@ -31,7 +33,74 @@ pub struct Secret {
     pub value: String,
 }
 
+impl Secret {
+    /// `value` is asked for only once the rest is known to be usable.
+    pub fn new(
+        name: String,
+        host: HostRule,
+        header: String,
+        value: impl FnOnce(&str) -> String,
+    ) -> Result<Self, HarnessError> {
+        let is_word = |text: &str, joiner| {
+            !text.is_empty() && text.chars().all(|it| it.is_ascii_alphanumeric() || it == joiner)
+        };
+        if !is_word(&name, '_') || !is_word(&header, '-') || header.eq_ignore_ascii_case("host") {
+            return Err(HarnessError::invalid(
+                "that is not a variable and a header",
+                "write them like `GITHUB_TOKEN` and `X-Api-Key`",
+            ));
+        }
+        if host.host().is_none() {
+            return Err(HarnessError::invalid(
+                format!("a secret is bound to one host, and `{host}` is many"),
+                "name the host in full",
+            ));
+        }
+        let value = value(&name);
+        if !SECRET_LENGTHS.contains(&value.len())
+            || value.contains(|it: char| !it.is_ascii() || it.is_control())
+        {
+            return Err(HarnessError::invalid(
+                "the value is not one line of 8 to 8,192 plain characters",
+                "give the credential alone, with no line break",
+            ));
+        }
+        Ok(Self { name, host, header, value })
+    }
+
+    /// All but its value.
+    pub fn listed(&self) -> serde_json::Value {
+        serde_json::json!({"name": self.name, "host": self.host, "header": self.header})
+    }
+}
+
 impl Remembered {
+    pub fn set_secret(
+        places: &Places,
+        project: &Project,
+        secret: Secret,
+    ) -> Result<(), HarnessError> {
+        let what = format!("set secret {} for {}", secret.name, secret.host);
+        Self::change(places, project, what, |it| {
+            it.secrets.retain(|known| known.name != secret.name);
+            it.secrets.push(secret);
+            true
+        })
+        .map(drop)
+    }
+
+    pub fn remove_secret(
+        places: &Places,
+        project: &Project,
+        name: &str,
+    ) -> Result<(), HarnessError> {
+        let remove = |it: &mut Self| it.secrets.extract_if(.., |it| it.name == name).count() > 0;
+        let removed = Self::change(places, project, format!("remove secret {name}"), remove)?;
+        removed
+            .then_some(())
+            .ok_or_else(|| HarnessError::NotFound { what: "secret", id: name.to_owned() })
+    }
+
     pub fn of(places: &Places, project: &Project) -> Result<Self, HarnessError> {
         Self::read(&file(places, &project.id()?))
     }

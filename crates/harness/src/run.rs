@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// The trail that all runs share.
-pub(crate) const TRAIL: &str = "harness";
+pub const TRAIL: &str = "harness";
 /// A process that has just parked a run holds it for a moment longer.
 const LOCK_TIME: Duration = Duration::from_secs(2);
 

@@ -1,5 +1,6 @@
 //! `sentinel.db`. The events are the record; the other tables are kept in step for listing.
 
+mod feed;
 mod grants;
 mod log;
 mod needs;
@@ -17,13 +18,14 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, Row, Transaction, TransactionBehavior};
 use serde::de::DeserializeOwned;
 
+pub use self::feed::News;
 pub use self::grants::Grant;
 pub(crate) use self::grants::grant;
 pub use self::log::History;
 pub(crate) use self::log::{append, post};
-pub use self::needs::{Need, Request};
+pub use self::needs::{Need, Request, Settled};
 pub use self::runs::{RunFilter, RunSummary};
-pub use self::usage::{Grouping, UsageSummary};
+pub use self::usage::{Grouping, Spending, UsageSummary};
 pub(crate) use self::usage::{Period, Spent};
 use crate::HarnessError;
 
@@ -71,6 +73,7 @@ const MIGRATIONS: &[&str] = &[
     CREATE INDEX runs_of_jobs ON runs (cron_job) WHERE cron_job IS NOT NULL;
     CREATE INDEX chats ON runs (scope, workspace, updated) WHERE kind = 'chat';
     ALTER TABLE approvals ADD answered_by TEXT;
+    ALTER TABLE approvals ADD answer TEXT;
     CREATE TABLE mail (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         run TEXT NOT NULL,
@@ -98,6 +101,7 @@ const MIGRATIONS: &[&str] = &[
         note TEXT NOT NULL,
         PRIMARY KEY (job, due)
     ) STRICT, WITHOUT ROWID;
+    CREATE TABLE dismissals (job TEXT PRIMARY KEY, due INTEGER NOT NULL) STRICT;
     CREATE TABLE notices (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         channel TEXT NOT NULL,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use sentinel_policy::mask::Masker;
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,9 @@ pub struct Task {
     pub job: Option<Scheduled>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plan: Option<Plan>,
+    /// The token that started it over HTTP.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller: Option<String>,
 }
 
 /// What a scheduled job gives its run and that run's children.
@@ -57,7 +61,7 @@ pub enum Scope {
 }
 
 /// How the run came about.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     #[default]
@@ -174,6 +178,14 @@ impl Scope {
                 Ok(Self::Team(name))
             }
             agent => agent.map(|_| Self::Agent(name).settled(settings)),
+        }
+    }
+
+    /// Fails if its agent, team or workflow is missing or broken.
+    pub fn check(&self, settings: &Settings) -> Result<(), HarnessError> {
+        match self {
+            Self::Workflow(name) => Workflow::load(settings, name).map(drop),
+            scope => Task::new(settings, scope.clone(), scope.to_string(), None).map(drop),
         }
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::definition::{self, Definition, Flaw};
 use crate::{Agent, HarnessError, Name, Settings};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Team {
     pub name: Name,

@@ -29,7 +29,7 @@ use sentinel_sandbox::SandboxError;
 
 pub(crate) use self::background::Background;
 pub(crate) use self::delegate::follow_up;
-pub(crate) use self::set::{NAMES, Toolset};
+pub(crate) use self::set::{NAMES, Toolset, usual};
 pub(crate) use self::skill::LOAD_SKILL;
 pub(crate) use self::tool::{Asks, Call, Done, Nature, Tool};
 use crate::cast::Cast;

@@ -199,6 +199,17 @@ impl Changes {
         })
     }
 
+    /// Without paths, it refuses to undo a run whose changes cannot be told from later ones.
+    pub fn to_undo(places: &Places, run: &str, paths: &[PathBuf]) -> Result<Self, HarnessError> {
+        match Self::of(places, run, paths)? {
+            Self { is_open: true, run, .. } if paths.is_empty() => Err(HarnessError::invalid(
+                "this run has not ended cleanly, so its changes cannot be told from later ones",
+                format!("look at `sentinel diff {run}`, and name the paths to restore"),
+            )),
+            changes => Ok(changes),
+        }
+    }
+
     /// What [`Self::undo`] would do now.
     pub fn preview(&self) -> Result<Vec<Step>, HarnessError> {
         let now = present(&self.store, &self.journal.area);

@@ -14,7 +14,7 @@ use crate::{Agent, Definition, Flaw, HarnessError, Name, Scope, Settings, Task, 
 const MAX_STEPS: usize = 1000;
 const MAX_DEPTH: usize = 4;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Workflow {
     pub name: Name,
@@ -30,7 +30,7 @@ pub struct Workflow {
 }
 
 /// It has exactly one of `task`, `approval`, `parallel` and, as a branch, `steps`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Step {
     #[serde(alias = "name", skip_serializing_if = "Option::is_none")]
@@ -92,6 +92,16 @@ impl Definition for Workflow {
 }
 
 impl Workflow {
+    pub const EXAMPLE: &str = "\
+inputs:
+  topic: the workspace          # with nothing after the colon, it must be given
+steps:
+  - id: draft
+    task: Write three sentences about {{ inputs.topic }}.
+  - approval: \"Shorten this? {{ steps.draft.output }}\"
+  - task: \"Shorten this to one sentence: {{ steps.draft.output }}\"
+";
+
     pub fn task(&self, mut given: BTreeMap<String, String>) -> Result<Task, HarnessError> {
         let names = || Vec::from_iter(self.inputs.keys().map(Name::as_str)).join(", ");
         let (mut values, mut text) = (BTreeMap::new(), self.name.to_string());

@@ -41,6 +41,18 @@ impl ConfigFile {
         &self.0.path
     }
 
+    pub fn text(&self) -> &str {
+        self.0.text()
+    }
+
+    pub fn replace(&mut self, text: &str) {
+        self.0.replace(text);
+    }
+
+    pub fn set_json(&mut self, key: &str, value: &Value) -> Result<(), HostError> {
+        self.set_written(&self.path_of(key)?, &yaml_file::written(value))
+    }
+
     /// The settings as they would be after saving.
     pub fn settings(&self) -> Result<Settings, HostError> {
         Ok(Settings::of_text(self.path(), self.0.text())?)

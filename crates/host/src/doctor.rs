@@ -2,15 +2,16 @@
 
 use std::fmt::Display;
 
-use sentinel_harness::{HarnessError, Settings, Store, models, probe};
+use sentinel_harness::{Face, HarnessError, Listening, Settings, Store, models, probe};
 use sentinel_muzzle::{Action, Category, Direction, Model, Origin, simulate};
 use sentinel_policy::mask::Masker;
 use sentinel_policy::text;
 use serde::Serialize;
 
+use crate::tokens::{self, Owner, Role};
 use crate::{HostError, setup};
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Check {
     pub name: String,
     pub status: Status,
@@ -18,7 +19,8 @@ pub struct Check {
     pub detail: String,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Health")]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Ok,
@@ -47,8 +49,14 @@ impl Check {
     }
 }
 
+/// Every check that does not depend on a project.
+pub fn machine(settings: &Settings, wanted: ModelChecks) -> Vec<Check> {
+    let checks = [state(settings)].into_iter().chain(sandbox(settings));
+    checks.chain(models(settings, wanted)).chain(services(settings)).collect()
+}
+
 /// Runs a program in a real sandbox, and names each layer that held.
-pub fn sandbox(settings: &Settings) -> Vec<Check> {
+fn sandbox(settings: &Settings) -> Vec<Check> {
     let layers = match probe::layers(settings) {
         Ok(layers) => layers,
         Err(error) => return vec![Check::new("sandbox", Status::Fail, error.to_string())],
@@ -67,12 +75,12 @@ pub fn sandbox(settings: &Settings) -> Vec<Check> {
     layers.into_iter().map(check).collect()
 }
 
-pub fn state(settings: &Settings) -> Check {
+fn state(settings: &Settings) -> Check {
     let state = &settings.places.state;
     Check::of("state", Store::open(state).map(|_| (Status::Ok, state.display().to_string())))
 }
 
-pub fn models(settings: &Settings, wanted: ModelChecks) -> Vec<Check> {
+fn models(settings: &Settings, wanted: ModelChecks) -> Vec<Check> {
     let choice = match models::choose(settings, None) {
         Ok(choice) => choice,
         Err(error) => {
@@ -119,14 +127,26 @@ pub fn models(settings: &Settings, wanted: ModelChecks) -> Vec<Check> {
 }
 
 /// Parts that a setup with a dedicated user and a console would also need.
-pub fn services() -> [Check; 2] {
+fn services(settings: &Settings) -> [Check; 2] {
+    let console = || {
+        let is_listening = Listening::all(&settings.places).iter().any(|it| it.face == Face::Web);
+        let people = tokens::list(settings)?.iter().filter(|it| it.role != Role::Endpoint).count();
+        Ok::<_, HostError>(match (people + usize::from(Owner::find()?.is_some()), is_listening) {
+            (0, false) => (Status::Ok, "none is needed: no console is listening".to_owned()),
+            (0, true) => (
+                Status::Note,
+                "nobody has logged in yet\n help: `sentinel web login` prints a link".to_owned(),
+            ),
+            (count, _) => (Status::Ok, format!("{count} in all, as `sentinel token list` shows")),
+        })
+    };
     [
         Check::new(
             "broker",
             Status::Ok,
             "none is needed: each sandbox has a Leash of its own, without root",
         ),
-        Check::new("console token", Status::Ok, "none is needed: no console is listening"),
+        Check::of("console token", console()),
     ]
 }
 

@@ -10,12 +10,14 @@ pub enum HostError {
     Harness(#[from] HarnessError),
     #[error(transparent)]
     Muzzle(#[from] MuzzleError),
+    #[error(transparent)]
+    Trail(#[from] sentinel_trail::TrailError),
     #[error("{problem}\n help: {help}")]
     Invalid { problem: String, help: String },
 }
 
 impl HostError {
-    pub(crate) fn invalid(problem: impl Into<String>, help: impl Into<String>) -> Self {
+    pub fn invalid(problem: impl Into<String>, help: impl Into<String>) -> Self {
         Self::Invalid { problem: problem.into(), help: help.into() }
     }
 }

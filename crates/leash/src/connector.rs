@@ -10,7 +10,7 @@ use crate::upstream::Upstream;
 use crate::{Refusal, address};
 
 /// Sentinel's console and API. Reaching either would let an agent approve itself.
-const CONSOLE_PORTS: [u16; 2] = [8700, 8701];
+pub const CONSOLE_PORTS: [u16; 2] = [8700, 8701];
 const CONNECT_TIME: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug)]

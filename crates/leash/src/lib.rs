@@ -18,7 +18,7 @@ mod session;
 mod upstream;
 mod workers;
 
-pub use connector::{ConnectError, Connector, Route};
+pub use connector::{CONSOLE_PORTS, ConnectError, Connector, Route};
 pub use credentials::{Credential, Credentials};
 pub use leash::{Extras, Handle, Leash, Network, Sink};
 pub use refusal::Refusal;

@@ -127,6 +127,11 @@ pub(crate) fn find(query: &Query<'_>) -> Option<(&'static Pattern, &'static str)
     })
 }
 
+/// What each group protects, with its patterns.
+pub fn groups() -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
+    GROUPS.iter().map(|group| (group.what, group.patterns.split_whitespace().collect()))
+}
+
 /// Every entry that can match inside a grant.
 pub(crate) fn patterns() -> impl Iterator<Item = &'static Pattern> {
     let inside = PARSED.iter().filter(|parsed| parsed.group.extent != Extent::UngrantedWrites);

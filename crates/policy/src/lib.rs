@@ -20,6 +20,7 @@ pub mod yaml;
 pub use action::{Action, ActionKind, Effect, Program, Target};
 pub use digest::Digest;
 pub use facts::{Facts, FileKind};
+pub use floor::groups as floor_groups;
 pub use host::{Endpoint, Host, HostError, HostRule, WEB_PORTS};
 pub use pattern::Pattern;
 pub use policy::{Access, Layer, Locations, Node, Policy, Trust};

@@ -37,6 +37,7 @@ pub use executor::files::make_directories;
 pub use foreground::{Exit, Streams};
 pub use job::Job;
 pub use launch::{Confinement, Launch, Options};
+pub use plan::controls::is_control;
 pub use plan::{Plan, Reach, is_skipped};
 pub use protocol::{Excerpt, Listing, Match, Matches, Mode, Page, Search};
 pub use sandbox::Sandbox;

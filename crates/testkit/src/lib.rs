@@ -19,6 +19,7 @@ mod provider;
 mod served;
 mod server;
 mod terminal;
+mod web;
 
 pub use hook::Hooked;
 pub use machine::{Kernel, Machine, Ran, Run, User};
@@ -27,6 +28,7 @@ pub use provider::provider;
 pub use served::Served;
 pub use server::{Request, Server, respond};
 pub use terminal::Terminal;
+pub use web::{Answered, Stream, Web};
 
 use std::time::{Duration, Instant};
 

@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod browse;
 pub mod bundle;
 mod checker;
 mod checkpoint;

@@ -36,7 +36,8 @@ pub fn html(reports: &[Report], zone: &TimeZone) -> String {
     page.into_string()
 }
 
-fn section(report: &Report, zone: &TimeZone) -> Markup {
+/// One report, for a page that has styles for its classes.
+pub fn section(report: &Report, zone: &TimeZone) -> Markup {
     let Period { allowed, asked, denied, from, to } = &report.total;
     html! {
         section {

@@ -25,6 +25,25 @@ pub(super) fn project(
     })
 }
 
+/// The rules that bind a workspace's agent, for a person who looks into it.
+pub(crate) fn policy_for_person(
+    settings: &Settings,
+    workspace: &Path,
+    profile: Option<&Agent>,
+) -> Result<Policy, HarnessError> {
+    let project = project(&settings.places, workspace, false)?;
+    let mut policy = policy(
+        settings,
+        &project,
+        &Perimeter::default(),
+        &Purpose { profile, ..Purpose::default() },
+    )?;
+    if is_kept_workspace(&settings.places, workspace) {
+        policy.entrust(workspace.to_owned());
+    }
+    Ok(policy)
+}
+
 pub(super) fn policy(
     settings: &Settings,
     project: &Project,

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sentinel_guard::record::Event;
 use sentinel_guard::{Gate, Identity, Places, Project, Recorder};
-use sentinel_leash::{Connector, Extras, Leash};
+use sentinel_leash::{CONSOLE_PORTS, Connector, Extras, Leash};
 use sentinel_policy::document::Grants;
 use sentinel_policy::{Policy, path};
 use sentinel_sandbox::{Cgroup, Confinement, Environment, Launch, Mode, Options, Plan, git};
@@ -17,7 +17,7 @@ use super::{Confined, Perimeter, Purpose, furnish, rules};
 use crate::agent::is_kept_workspace;
 use crate::egress::{EgressLog, SandboxNetwork};
 use crate::live::{self, Live, Running};
-use crate::{HarnessError, Remembered, Settings, authored, models, undo};
+use crate::{HarnessError, Listening, Remembered, Settings, authored, models, undo};
 
 /// The trail's attestation lists this many paths of each kind, and counts the rest.
 const MAX_ATTESTED_PATHS: usize = 50;
@@ -136,8 +136,10 @@ impl Confined {
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
         let egress = Arc::new(EgressLog::new(recorder.clone(), purpose.run));
-        let connector =
-            Connector::new(grants.hosts.clone(), policy.forbidden_hosts().cloned().collect());
+        let connector = Connector::new(
+            grants.hosts.clone(),
+            policy.forbidden_hosts().cloned().chain(Listening::forbidden(places)).collect(),
+        );
         let extras = Extras { asks: perimeter.ask_hosts, credentials, published };
         let leash = Leash::start(SandboxNetwork(dock.clone()), connector, egress.clone(), extras)
             .map_err(HarnessError::Leash)?;
@@ -238,6 +240,13 @@ fn remember_exposed(
 }
 
 fn publish(port: u16) -> Result<(TcpListener, u16), HarnessError> {
+    // A page served there could read the login that a browser keeps for the console.
+    if CONSOLE_PORTS.contains(&port) {
+        return Err(HarnessError::invalid(
+            format!("port {port} is kept for Sentinel's console and API"),
+            "publish another",
+        ));
+    }
     TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .map(|it| (it, port))
         .map_err(|cause| HarnessError::Publish { port, cause })

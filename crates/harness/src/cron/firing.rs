@@ -20,8 +20,9 @@ const MAX_MISSED: usize = 1000;
 /// How many due times one look goes through, so that a long absence holds nothing else up.
 const MAX_CONSIDERED: usize = 100_000;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Firing {
+    #[schemars(with = "String")]
     pub due: Timestamp,
     pub fate: Fate,
     pub run: Option<String>,
@@ -30,7 +31,7 @@ pub struct Firing {
     pub note: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Fate {
     Started,
@@ -41,6 +42,26 @@ pub enum Fate {
 }
 
 impl Store {
+    /// The jobs whose last due time has failed, unless a person has dismissed that.
+    pub fn failed_jobs(&self, settings: &Settings) -> Result<Vec<(Name, Firing)>, HarnessError> {
+        let (sql, mut failed) = ("SELECT due FROM dismissals WHERE job = ?", Vec::new());
+        for job in Job::names(&settings.places) {
+            let dismissed = self.rows(sql, [job.as_str()], |row| time(row, 0))?.pop();
+            let has_failed =
+                |it: &Firing| it.fate == Fate::Failed || it.status == Some(Status::Failed);
+            let last = self.firings(&job, 1)?.pop();
+            failed.extend(
+                last.filter(|it| has_failed(it) && dismissed != Some(it.due)).map(|it| (job, it)),
+            );
+        }
+        Ok(failed)
+    }
+
+    pub fn dismiss_failure(&self, job: &Name) -> Result<(), HarnessError> {
+        let sql = "REPLACE INTO dismissals SELECT job, due FROM firings WHERE job = ? ORDER BY due DESC LIMIT 1";
+        Ok(self.connection.execute(sql, [job.as_str()]).map(drop)?)
+    }
+
     /// Newest first.
     pub fn firings(&self, job: &Name, limit: u32) -> Result<Vec<Firing>, HarnessError> {
         let sql = "SELECT due, fate, run, status, note FROM firings LEFT JOIN runs ON id = run WHERE job = ? ORDER BY due DESC LIMIT ?";

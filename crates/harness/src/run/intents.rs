@@ -1,28 +1,28 @@
 //! Compares a run's log with the trail. Only the trail is synced before an effect, so after a loss
 //! of power it may know of calls that the log does not.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
-use std::path::Path;
+use std::ops::ControlFlow;
 
 use sentinel_guard::record::{Call, Decision, Entry, Event};
+use sentinel_trail::{Trail, TrailError};
 
 use crate::State;
 use crate::event::Intent;
 use crate::state::Stage;
 
 /// The calls that were permitted since the run was last taken up, and that its log does not show.
-pub(super) fn unaccounted(trail: &Path, run: &str, state: &State) -> io::Result<Vec<Intent>> {
-    let mut file = File::open(trail)?;
-    // A trail that had to start anew is shorter than it was.
-    let start = state.trail_bytes.filter(|it| file.metadata().is_ok_and(|file| file.len() >= *it));
-    file.seek(SeekFrom::Start(start.unwrap_or(0)))?;
+pub(super) fn unaccounted(
+    trail: &Trail,
+    run: &str,
+    state: &State,
+) -> Result<Vec<Intent>, TrailError> {
     let (mark, mut intents) = (memchr::memmem::Finder::new(run), Vec::<Intent>::new());
-    for line in BufReader::with_capacity(1 << 16, file).split(b'\n') {
-        let line = line?;
+    trail.browse_from(state.trail_bytes.unwrap_or(0), |line| {
         let entry =
-            mark.find(&line).and_then(|_| Entry::parse(&line)).filter(|it| it.record.run == run);
-        let Some(Event::Decision(call)) = entry.map(|it| it.record.event) else { continue };
+            mark.find(line).and_then(|_| Entry::parse(line)).filter(|it| it.record.run == run);
+        let Some(Event::Decision(call)) = entry.map(|it| it.record.event) else {
+            return ControlFlow::Continue(());
+        };
         if let Some(number) =
             call.call.parse().ok().filter(|number| is_unaccounted(*number, &call, state))
         {
@@ -33,7 +33,8 @@ pub(super) fn unaccounted(trail: &Path, run: &str, state: &State) -> io::Result<
                 digest: call.digest,
             });
         }
-    }
+        ControlFlow::Continue(())
+    })?;
     Ok(intents)
 }
 

@@ -114,12 +114,11 @@ impl Run {
         engine: &Engine,
     ) -> Result<(), HarnessError> {
         let Session { settings, frontend, .. } = session;
-        let trail = settings.places.trail(TRAIL).path();
+        let trail = settings.places.trail(TRAIL);
         if let Some(first @ Event::RunStarted(_)) = self.unstored.first() {
             frontend.event(self, first);
         } else if self.state.trail_bytes.is_some() {
-            let intents = intents::unaccounted(&trail, &self.id, &self.state)
-                .map_err(HarnessError::at(&trail))?;
+            let intents = intents::unaccounted(&trail, &self.id, &self.state)?;
             if self.task.parent.is_none() {
                 self.store.release(&self.id)?;
             }
@@ -139,8 +138,10 @@ impl Run {
             fields.insert("muzzle_inspected".into(), engine.is_inspected(settings).into());
             fields.insert("cli_runtime".into(), engine.preset().map(|it| it.client.name()).into());
             fields.insert("policy".into(), json!(confined.gate.policy().digest()));
-            fields
-                .insert("trail_bytes".into(), fs::metadata(&trail).map_or(0, |it| it.len()).into());
+            fields.insert(
+                "trail_bytes".into(),
+                fs::metadata(trail.path()).map_or(0, |it| it.len()).into(),
+            );
         }
         let unset = self
             .task

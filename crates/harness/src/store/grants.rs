@@ -8,7 +8,7 @@ use super::{Need, Store, time};
 use crate::event::Rule;
 use crate::{HarnessError, Settings};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Grant {
     pub id: String,
     pub agent: String,
@@ -18,7 +18,9 @@ pub struct Grant {
     #[serde(flatten)]
     pub rule: Rule,
     pub by: String,
+    #[schemars(with = "String")]
     pub created: Timestamp,
+    #[schemars(with = "Option<String>")]
     pub last_used: Option<Timestamp>,
 }
 

@@ -16,7 +16,7 @@ use crate::{HarnessError, State};
 const LISTED_TASK_CHARS: usize = 140;
 
 /// Everything about one run.
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct History {
     /// With the whole of its task.
     #[serde(flatten)]
@@ -26,9 +26,12 @@ pub struct History {
     pub needs: Vec<Need>,
     /// Every run beneath it.
     pub children: Vec<RunSummary>,
+    #[schemars(with = "Vec<serde_json::Map<String, serde_json::Value>>")]
     pub messages: Vec<Message>,
+    #[schemars(with = "Vec<serde_json::Map<String, serde_json::Value>>")]
     pub events: Vec<Logged>,
     /// Its mail.
+    #[schemars(with = "Vec<serde_json::Map<String, serde_json::Value>>")]
     pub queued: Vec<Event>,
 }
 

@@ -1,7 +1,7 @@
 //! What runs wait for a person to settle.
 
 use jiff::Timestamp;
-use rusqlite::{OptionalExtension, Row};
+use rusqlite::Row;
 use serde::Serialize;
 
 use super::{Store, json, time};
@@ -12,7 +12,7 @@ const SELECT: &str = "SELECT runs.id, root, agent, workspace, asked.time, asked.
     JOIN runs ON approvals.run = number JOIN events AS asked ON asked.run = number AND asked.seq = approvals.seq \
     JOIN events AS first ON first.run = number AND first.seq = 1";
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct Need {
     pub run_id: String,
     /// The run that a person or a schedule started.
@@ -21,18 +21,26 @@ pub struct Need {
     /// The agents that handed the work down to this one.
     pub delegated_by: Vec<Name>,
     pub workspace: String,
+    #[schemars(with = "String")]
     pub created: Timestamp,
     #[serde(flatten)]
     pub request: Request,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[expect(clippy::large_enum_variant, reason = "nearly all are approvals")]
 pub enum Request {
     Approval(PendingApproval),
     Question { id: String, question: String },
     Budget { id: String, message: String },
+}
+
+/// A need that has lapsed has neither.
+pub struct Settled {
+    pub by: Option<String>,
+    /// `approved`, `denied`, `answered` or `extended`.
+    pub answer: Option<String>,
 }
 
 impl Need {
@@ -46,9 +54,13 @@ impl Need {
 }
 
 impl Store {
-    /// Everything that waits, oldest run first.
-    pub fn needs(&self, limit: u32) -> Result<Vec<Need>, HarnessError> {
-        self.rows(&format!("{SELECT} WHERE pending ORDER BY approvals.run LIMIT ?"), [limit], need)
+    /// What waits, oldest run first, from the run after that of the need `after`.
+    pub fn needs(&self, after: Option<&str>, limit: u32) -> Result<Vec<Need>, HarnessError> {
+        let start = "ifnull((SELECT run FROM approvals WHERE id = ?), 0)";
+        let sql = format!(
+            "{SELECT} WHERE pending AND approvals.run > {start} ORDER BY approvals.run LIMIT ?"
+        );
+        self.rows(&sql, rusqlite::params![after, limit], need)
     }
 
     /// What this run and those beneath it wait for.
@@ -63,14 +75,27 @@ impl Store {
 
     /// Fails if it was answered or has lapsed.
     pub fn need(&self, id: &str) -> Result<Need, HarnessError> {
+        match self.need_in_any_state(id)? {
+            (found, None) => Ok(found),
+            (found, Some(Settled { by, .. })) => {
+                Err(HarnessError::Answered { id: id.to_owned(), run: found.root_id, by })
+            }
+        }
+    }
+
+    pub fn need_in_any_state(&self, id: &str) -> Result<(Need, Option<Settled>), HarnessError> {
         let found = self.rows(&format!("{SELECT} WHERE approvals.id = ?"), [id], need)?.pop();
         let found =
             found.ok_or_else(|| HarnessError::NotFound { what: "approval", id: id.to_owned() })?;
-        let sql = "SELECT answered_by FROM approvals WHERE id = ? AND NOT pending";
-        match self.connection.prepare_cached(sql)?.query_row([id], |row| row.get(0)).optional()? {
-            Some(by) => Err(HarnessError::Answered { id: id.to_owned(), run: found.root_id, by }),
-            None => Ok(found),
-        }
+        let sql = "SELECT answered_by, answer FROM approvals WHERE id = ? AND NOT pending";
+        let settled =
+            self.rows(sql, [id], |row| Ok(Settled { by: row.get(0)?, answer: row.get(1)? }));
+        Ok((found, settled?.pop()))
+    }
+
+    pub fn count_needs(&self) -> Result<u32, HarnessError> {
+        let sql = "SELECT count(*) FROM approvals WHERE pending";
+        Ok(self.connection.prepare_cached(sql)?.query_row([], |row| row.get(0))?)
     }
 }
 

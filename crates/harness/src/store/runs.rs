@@ -12,7 +12,7 @@ const TITLE_BYTES: usize = 60;
 const COLUMNS: &str = "id, status, kind, scope, agent, task, workspace, parent, created, updated, cron_job, \
     status LIKE 'waiting%' AND EXISTS (SELECT 1 FROM mail WHERE (SELECT root FROM runs AS it WHERE it.id = mail.run) = runs.id OR mail.run = runs.id)";
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, schemars::JsonSchema)]
 pub struct RunSummary {
     pub id: String,
     pub status: Status,
@@ -24,8 +24,10 @@ pub struct RunSummary {
     pub scope: Scope,
     pub workspace: String,
     pub parent: Option<String>,
+    #[schemars(with = "String")]
     pub created: Timestamp,
     /// When its status last changed.
+    #[schemars(with = "String")]
     pub updated: Timestamp,
     /// It has been answered, and only `resume` is missing.
     pub awaits_resume: bool,

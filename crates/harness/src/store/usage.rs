@@ -53,11 +53,13 @@ pub(crate) struct Spent {
     pub cost: f64,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, serde::Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum Grouping {
     Day,
     Agent,
     Run,
+    #[default]
     Model,
 }
 
@@ -69,6 +71,13 @@ pub struct UsageSummary {
     #[serde(flatten)]
     pub usage: Usage,
     pub cost: f64,
+}
+
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct Spending {
+    pub tokens: u64,
+    pub cost: f64,
+    pub budget: u64,
 }
 
 impl Spent {
@@ -164,6 +173,23 @@ impl Store {
     /// Frees what an interrupted run had reserved. The caller holds the run's lock.
     pub(crate) fn release(&self, run: &str) -> Result<(), HarnessError> {
         Ok(self.connection.execute("DELETE FROM reservations WHERE run = ?", [run]).map(drop)?)
+    }
+
+    /// What the whole tree of a run has used, and the tokens that it may use.
+    pub fn spending(
+        &self,
+        settings: &crate::Settings,
+        run: &str,
+    ) -> Result<Spending, HarnessError> {
+        let sql = "WITH top AS (SELECT id, extensions FROM runs WHERE id = (SELECT root FROM runs WHERE id = ?)) \
+            SELECT total(input + output), total(cost), (SELECT extensions FROM top) FROM usage WHERE run = (SELECT id FROM top)";
+        let (tokens, cost, extensions): (f64, f64, u32) =
+            self.connection.prepare_cached(sql)?.query_row([run], |row| row.try_into())?;
+        Ok(Spending {
+            tokens: tokens as u64,
+            cost,
+            budget: settings.config.budgets.run_tokens(extensions),
+        })
     }
 
     /// The usage of today and the days before it: days in order, anything else by its tokens.

@@ -46,6 +46,12 @@ pub(crate) const NAMES: &[&str] = &[
     "request_review",
 ];
 
+/// The tools for files, commands, pages and memory.
+pub(crate) fn usual() -> Vec<Tool> {
+    let groups = [files::tools(), shell::tools(), fetch::tools(), memory::tools()];
+    groups.into_iter().flatten().filter(|it| it.asks != Asks::Never).collect()
+}
+
 pub(crate) struct Toolset {
     /// Each with whether the model may be shown it.
     tools: Vec<(Tool, bool)>,

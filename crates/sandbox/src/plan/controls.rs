@@ -46,6 +46,13 @@ pub(crate) fn is_named(name: &OsStr) -> bool {
     CONTROLS.iter().any(|(own, parent)| name == *own || name == *parent)
 }
 
+/// Whether a path within a workspace is a control, or lies within one.
+pub fn is_control(path: &Path) -> bool {
+    let is_listed =
+        |it: &Path| CONTROLS.iter().any(|(own, parent)| it.ends_with(Path::new(parent).join(own)));
+    path.ancestors().any(|it| it.ends_with(".git") || is_listed(it))
+}
+
 /// The controls that one directory entry is or, for a repository's directory, holds.
 pub(crate) fn find(
     name: &OsStr,

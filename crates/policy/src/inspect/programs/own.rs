@@ -16,6 +16,8 @@ const RESERVED: &[&str] = &[
     "audit key rotate",
     "config set|unset|edit",
     "token create|add|revoke",
+    "web|api",
+    "endpoint create|token|remove",
     "leash allow",
     "secret set|remove",
     "model add|remove",

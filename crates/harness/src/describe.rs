@@ -1,7 +1,8 @@
 //! A run's events in words.
 
-use sentinel_harness::{Event, Outcome};
 use sentinel_policy::text;
+
+use crate::{Event, Outcome};
 
 /// Nothing for an event that needs no words.
 pub fn event(event: &Event) -> Option<String> {

@@ -1,0 +1,31 @@
+//! The routes of `sentinel web` that programs call, and the console's forms too.
+
+mod access;
+mod definitions;
+mod events;
+pub mod extensions;
+mod guardrails;
+mod machine;
+mod memory;
+mod metrics;
+mod needs;
+mod runs;
+mod trails;
+mod workspace;
+
+use crate::routes::Routes;
+
+pub fn register(routes: &mut Routes) {
+    access::register(routes);
+    runs::register(routes);
+    events::register(routes);
+    needs::register(routes);
+    definitions::register(routes);
+    extensions::register(routes);
+    memory::register(routes);
+    workspace::register(routes);
+    guardrails::register(routes);
+    trails::register(routes);
+    machine::register(routes);
+    metrics::register(routes);
+}

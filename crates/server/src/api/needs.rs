@@ -1,0 +1,93 @@
+//! Answering what runs wait for.
+
+use schemars::JsonSchema;
+use sentinel_harness::{Answer, Need, Reach};
+use sentinel_host::tokens::Role::{Operator, Viewer};
+use serde::Deserialize;
+
+use crate::call::Call;
+use crate::fault::Result;
+use crate::input::{Limit, Nothing};
+use crate::output::DONE;
+use crate::routes::Routes;
+
+#[derive(Deserialize, JsonSchema)]
+struct Listed {
+    /// The id of the last one on the page before.
+    after: Option<String>,
+    #[serde(default)]
+    limit: Limit,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Approve {
+    #[serde(default)]
+    reach: Reach,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Deny {
+    /// For the agent.
+    note: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Reply {
+    answer: String,
+}
+
+pub fn register(routes: &mut Routes) {
+    routes.add(
+        "GET /api/approvals",
+        Viewer,
+        "List the approvals, questions and budgets that wait",
+        |call: &Call, Listed { after, limit }| Ok(call.store.needs(after.as_deref(), limit.0)?),
+    );
+    routes.add(
+        "POST /api/approvals/{id}/approve",
+        Operator,
+        "Allow a waiting call",
+        |call: &Call, Approve { reach }| give(call, Answer::Approve(reach)),
+    );
+    routes.add(
+        "POST /api/approvals/{id}/deny",
+        Operator,
+        "Refuse a waiting call",
+        |call: &Call, Deny { note }| {
+            give(call, Answer::Deny(note.filter(|it| !it.trim().is_empty())))
+        },
+    );
+    routes.add(
+        "POST /api/approvals/{id}/answer",
+        Operator,
+        "Answer a question",
+        |call: &Call, Reply { answer }| give(call, Answer::Reply(answer)),
+    );
+    routes.add(
+        "POST /api/approvals/{id}/extend",
+        Operator,
+        "Allow a run its budget once more",
+        |call: &Call, Nothing| give(call, Answer::Extend),
+    );
+    routes.add(
+        "GET /api/grants",
+        Viewer,
+        "List the approvals that last",
+        |call: &Call, Nothing| Ok(call.store.grants()?),
+    );
+    routes.add(
+        "DELETE /api/grants/{id}",
+        Operator,
+        "Have such calls ask again",
+        |call: &Call, Nothing| {
+            Ok(call.store.revoke(&call.settings, call.text("id")).map(|()| DONE)?)
+        },
+    );
+}
+
+fn give(call: &Call, answer: Answer) -> Result<Need> {
+    Ok(answer.give(&call.settings, &call.store, call.text("id"))?)
+}

@@ -1,0 +1,118 @@
+//! The cards on which a person answers a run. What will really happen comes first, whole; what the
+//! agent says about it is set apart.
+
+use maud::{Markup, html};
+use sentinel_harness::{Need, PendingApproval, Request, Rule};
+use sentinel_policy::Reason;
+
+use super::act::Act;
+use super::parts::{self, exact, pill, plain, quoted};
+use crate::call::Call;
+use crate::fault::Result;
+
+pub fn need(call: &Call, need: &Need) -> Result<Markup> {
+    let id = need.id();
+    let act = |verb| Act::new(call, format!("POST /api/approvals/{id}/{verb}"));
+    let (kind, wish, body, answer) = match &need.request {
+        Request::Approval(pending) => {
+            let is_unknown = pending.finding.reason == Reason::OutcomeUnknown;
+            let kind = if is_unknown { pill("bad", "Outcome unknown") } else { pill("warn", "Approval") };
+            (kind, wish(&pending.tool), approval(call, need, pending)?, decision(act("approve"), act("deny"), need, pending))
+        }
+        Request::Question { question, .. } => (
+            pill("busy", "Question"),
+            "asks".to_owned(),
+            html! { blockquote.said { (plain(question)) } },
+            act("answer").around("line", html! { input name="answer" aria-label="Your answer" placeholder="Your answer" required autocomplete="off" data-key="d"; button.primary { "Answer" } }),
+        ),
+        Request::Budget { message, .. } => (
+            pill("warn", "Budget"),
+            "has reached its budget".to_owned(),
+            parts::problem(message),
+            html! { div.actions {
+                (act("extend").primary().button("Allow as much again"))
+                (Act::new(call, format!("POST /api/runs/{}/cancel", need.root_id)).danger().button("Stop the run"))
+            } },
+        ),
+    };
+    let who = html! { @for agent in &need.delegated_by { span.quiet { (agent) " › " } } b { (need.agent) } " " (wish) };
+    let meta = html! { a href={ "#/runs/" (need.run_id) } { "Open the run" } " · " (parts::ago(need.created)) };
+    Ok(card(
+        &format!("need-{id}"),
+        html! { (kind) h2 { (who) } span.meta { (meta) } },
+        body,
+        answer,
+    ))
+}
+
+/// `id` is also what `/ui/fate` is asked once the card no longer waits.
+pub fn card(id: &str, head: Markup, body: Markup, answer: Markup) -> Markup {
+    html! { article.card.need id=(id) tabindex="-1" {
+        header { (head) }
+        (body)
+        footer { @if answer.0.is_empty() { p.quiet { "Your role can read this, and cannot answer it." } } @else { (answer) } }
+    } }
+}
+
+fn wish(tool: &str) -> String {
+    match tool {
+        "run_command" | "Bash" => "wants to run a command".to_owned(),
+        "write_file" | "Write" => "wants to write a file".to_owned(),
+        "edit_file" | "Edit" | "apply_patch" => "wants to change a file".to_owned(),
+        "web_fetch" => "wants to fetch a page".to_owned(),
+        tool => format!("wants to use {}", sentinel_policy::text::one_line(tool)),
+    }
+}
+
+fn approval(call: &Call, need: &Need, pending: &PendingApproval) -> Result<Markup> {
+    let PendingApproval { id, subject, preview, finding, digest, .. } = pending;
+    let is_diff = preview != subject && preview.contains("\n@@ ");
+    let target = html! { @if preview != subject && !subject.is_empty() && !subject.contains('\n') { code { (exact(subject)) } } };
+    let advice =
+        html! { @if finding.reason == Reason::OutcomeUnknown { ". " (quoted(&finding.remedy)) } };
+    Ok(html! {
+        @if is_diff { (parts::diff(preview)) } @else { pre.command { (exact(preview)) } }
+        (parts::facts([
+            ("Target", target),
+            ("Directory", html! { code { (exact(&need.workspace)) } }),
+            ("Why it asks", html! { (quoted(&finding.message)) (advice) " " (parts::rule(finding)) }),
+            ("Bound to", html! { code title=(digest) { (digest.short()) } span.quiet { " Any change to the action voids the approval." } }),
+        ]))
+        @if let Some(explanation) = call.store.explanation(id)? {
+            figure.claim { figcaption { "The agent's own explanation, not checked" } blockquote { (plain(&sentinel_policy::text::shorten(explanation.trim(), 1000))) } }
+        }
+    })
+}
+
+/// Approving is a button of its own in a form without a text field, so Enter never does it.
+fn decision(approve: Act, deny: Act, need: &Need, pending: &PendingApproval) -> Markup {
+    let lasting = pending.rule.as_ref().map(|rule| {
+        let (whole, agent) = (Rule { subject: None, ..rule.clone() }, &need.agent);
+        [
+            ("run", "This run", format!("Also allows {whole} until this run ends.")),
+            (
+                "always",
+                "Always",
+                format!("Also allows `{agent}` {rule} in this directory, until you revoke it."),
+            ),
+        ]
+    });
+    let reaches = Vec::from_iter(
+        [("once", "Once", "Allows only this call.".to_owned())]
+            .into_iter()
+            .chain(lasting.into_iter().flatten()),
+    );
+    html! {
+        (approve.around("approve", html! {
+            div.segments role="radiogroup" aria-label="Reach" { @for (value, name, _) in &reaches {
+                label { input type="radio" name="reach" value=(value) checked[*value == "once"]; span { (name) } }
+            } }
+            button.primary type="button" data-submit data-key="a" { "Approve" }
+            div.previews { @for (value, _, preview) in &reaches { p.quiet data-reach=(value) { (quoted(preview)) } } }
+        }))
+        (deny.around("line", html! {
+            input name="note" aria-label="Note to the agent" placeholder="Tell the agent why not (optional)" autocomplete="off" data-key="d";
+            button.danger { "Deny" }
+        }))
+    }
+}
