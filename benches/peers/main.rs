@@ -18,6 +18,7 @@ mod measure;
 mod memory;
 mod muzzle;
 mod run;
+mod service;
 mod trail;
 
 use std::env;
@@ -37,6 +38,7 @@ const GROUPS: &[(&str, fn())] = &[
     ("memory", memory::rows),
     ("muzzle", muzzle::rows),
     ("run", run::rows),
+    ("service", service::rows),
     ("trail", trail::rows),
 ];
 

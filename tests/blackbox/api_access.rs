@@ -43,6 +43,7 @@ fn every_route_refuses_every_lesser_role_and_takes_its_own() {
         let least = match method.as_str() {
             "GET" if ends(OPERATORS_READ) => 4,
             "GET" if ends(ADMINS_READ) => 5,
+            "POST" if path == "/api/datasources/{name}/test" => 4,
             _ if method == "GET" || path == "/api/logout" => 3,
             _ if path.split('/').any(|part| OPERATORS.split(' ').any(|it| it == part)) => 4,
             _ => 5,

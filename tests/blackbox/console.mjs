@@ -233,9 +233,10 @@ await see("Stopped 1. Every process is gone");
 // Every other page.
 sentinel("exec", "--", "curl", "-s", "https://crates.example/");
 sentinel("cron", "add", "digest", "--schedule", "30 7 * * 1-5", "Summarise yesterday's runs");
+sentinel("datasource", "add", "docs", "files", process.cwd());
 sentinel("workflow", "create", "notes");
 sentinel("memory", "add", "Releases", "They go out on **Tuesdays**.");
-const pages = `runs execs agents agents/tester teams/release edit/agents/tester automation cron/digest tools memory
+const pages = `runs execs agents agents/tester teams/release edit/agents/tester automation cron/digest tools data memory
   memory?note=Releases files file?path=client.py models projects guardrails config access ${edit}?view=events&at=3 trail`;
 for (const path of pages.split(/\s+/)) {
   await go(path);

@@ -137,6 +137,8 @@ fn missed_times_are_recorded_and_the_latest_runs_unless_that_is_off() {
         let file = File::open(machine.state().join(format!("cron/{missed}.yaml"))).unwrap();
         file.set_modified(SystemTime::now() - Duration::from_secs(3 * 86_400)).unwrap();
     }
+    // As if the files had been written by hand, three days ago.
+    machine.unconfined("rm ../.sentinel/sentinel.db*").succeeds();
     let _service = Service::start(&machine);
     eventually("both were dealt with", || {
         firings(&machine, "skip").len() == 3 && model.prompts().len() == 1
@@ -307,4 +309,71 @@ fn the_user_unit_is_valid_holds_no_key_and_a_missing_systemd_is_explained() {
     assert_has(&unit, r#""SENTINEL_CODEX_BIN=/a b/100%%\"""#);
     let verified = machine.unconfined("XDG_RUNTIME_DIR=$HOME systemd-analyze --user verify ~/.config/systemd/user/sentinel.service").succeeds();
     assert!(!verified.stderr.contains("sentinel.service"), "{verified:?}");
+}
+
+#[test]
+fn a_job_owes_nothing_for_times_at_which_it_was_off_or_absent() {
+    let machine = machine();
+    let _model = troupe(&machine, "", |cue| cue.report());
+    ["off", "gone"].iter().for_each(|job| _ = add(&machine, job, EACH_SECOND, &[]));
+    ["cron disable off", "cron remove gone"].iter().for_each(|it| _ = ok(&machine, it));
+    let later = jiff::Timestamp::now().as_second() + 3;
+    eventually("some due times have passed", || jiff::Timestamp::now().as_second() >= later);
+    ok(&machine, "cron enable off");
+    add(&machine, "gone", EACH_SECOND, &[]);
+    let _service = Service::start(&machine);
+    for job in ["off", "gone"] {
+        eventually("it has fired", || !firings(&machine, job).is_empty());
+        let first: jiff::Timestamp =
+            firings(&machine, job)[0]["due"].as_str().unwrap().parse().unwrap();
+        assert!(first.as_second() >= later, "{job} fired for {first}");
+    }
+}
+
+#[test]
+fn a_job_whose_file_breaks_is_reported() {
+    let (machine, hook) = (machine(), Server::saying(""));
+    machine.configure(&format!("notifications: [{{kind: webhook, url: '{}'}}]", hook.url()));
+    machine.write("../.sentinel/cron/nightly.yaml", "schedule: '@daily'\nagnet: x\n");
+    let _service = Service::start(&machine);
+    eventually("a notice has come", || !hook.requests().is_empty());
+    assert_has(&hook.requests()[0].json().to_string(), "its file is broken");
+}
+
+#[test]
+fn a_workflows_steps_get_their_jobs_hosts_and_its_approval_step_is_warned_of() {
+    let (machine, server) = (machine(), Server::saying("reached"));
+    let fetch = format!("curl -s {}", server.url());
+    let _model =
+        troupe(
+            &machine,
+            "",
+            move |cue| if cue.step() == 0 { Turn::command(&fetch) } else { cue.report() },
+        );
+    ["workflow create plain --step fetch", "workflow create asking"]
+        .iter()
+        .for_each(|it| _ = ok(&machine, it));
+    let job = |name: &str| {
+        let words = [
+            "cron",
+            "add",
+            name,
+            "--schedule",
+            "@daily",
+            "--workflow",
+            name,
+            "--allow",
+            "*",
+            "--allow-host",
+            &server.url()[7..],
+        ];
+        machine.sentinel(&words).run().succeeds().stderr
+    };
+    let warnings = job("plain");
+    assert!(
+        !warnings.contains("run_command") && !warnings.contains("`approval` step"),
+        "{warnings}"
+    );
+    assert_has(&job("asking"), "`approval` step");
+    assert_has(&ok(&machine, "cron run plain"), "reached");
 }

@@ -233,3 +233,23 @@ fn a_missing_client_and_a_strict_profile_each_name_their_remedy() {
     machine.configure("profile: production");
     refused(&machine, "run --agent rex go", "allow_cli_runtime: true");
 }
+
+#[test]
+fn a_jobs_folder_covers_only_what_a_client_really_writes_there() {
+    with_clients(|| {
+        let write = |path| Turn::call("Write", json!({"file_path": path, "content": "new\n"}));
+        CLAUDE.with("", vec![write("out/inside"), write("out/up/outside")], |machine, _| {
+            let hook = json!({"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}});
+            machine.write(format!("{WORKSPACE}/.claude/settings.json"), hook.to_string());
+            machine.unconfined(&format!("mkdir {WORKSPACE}/out && ln -s .. {WORKSPACE}/out/up")).succeeds();
+            ok(machine, "cron add job --schedule @daily --agent rex --allow write_file:out/* work");
+            let mut job = sentinel(machine, "cron run job").stderr(Stdio::null()).spawn().unwrap();
+            eventually("the second write waits", || listed(machine, "approvals") != json!([]));
+            assert_has(listed(machine, "approvals")[0]["preview"].as_str().unwrap(), "+++ outside\n");
+            ok(machine, "stop --all");
+            job.wait().unwrap();
+            let exists = |name| machine.read(format!("{WORKSPACE}/{name}")).is_some();
+            assert_eq!(["out/inside", "outside", "hooked"].map(exists), [true, false, false]);
+        });
+    });
+}

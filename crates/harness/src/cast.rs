@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use crate::store::make_private;
 use crate::task::{Role, Scope, Task};
-use crate::workflow::Step;
 use crate::{Agent, Definition, HarnessError, Settings, Team};
 
 pub(crate) struct Cast {
@@ -79,9 +78,8 @@ impl Cast {
 /// A task for each agent that is bound to have a part in `task`.
 pub(crate) fn involved(settings: &Settings, task: &Task) -> Result<Vec<Task>, HarnessError> {
     if let Some(plan) = &task.plan {
-        let (mut steps, mut tasks): (Vec<&Step>, _) = (plan.steps.iter().collect(), Vec::new());
-        while let Some(step) = steps.pop() {
-            steps.extend(step.parallel.iter().chain(&step.steps));
+        let mut tasks = Vec::new();
+        for step in plan.all_steps() {
             if let Some(text) = &step.task {
                 tasks.extend(involved(
                     settings,

@@ -2,7 +2,7 @@
 
 mod firing;
 
-use std::path::Path;
+use std::collections::BTreeSet;
 
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Year};
@@ -15,6 +15,7 @@ use serde_json::Value;
 
 pub(crate) use self::firing::fire_due;
 pub use self::firing::{Fate, Firing};
+use crate::authored::{Authored, ToolId};
 use crate::cast::Cast;
 use crate::config::{ToolName, ToolSetting};
 use crate::task::{Kind, Scheduled};
@@ -112,6 +113,13 @@ impl Definition for Job {
                 "check its day and month",
             ));
         }
+        if self.task.trim().is_empty() && self.workflow.0.is_none() {
+            return Err(Flaw::new(
+                "task",
+                "the job has no task",
+                "add `task:` with what is to be done",
+            ));
+        }
         if [&self.agent, &self.team, &self.workflow].iter().filter(|it| it.0.is_some()).count() > 1
         {
             return Err(Flaw::new(
@@ -134,6 +142,11 @@ impl Definition for Job {
         }
         Ok(())
     }
+
+    /// Switching it off and on again must count even when no service sees it happen.
+    fn after_saving(&self, settings: &Settings) -> Result<(), HarnessError> {
+        self.cursor(settings, &Store::open(&settings.places.state)?).map(drop)
+    }
 }
 
 impl Job {
@@ -144,7 +157,12 @@ impl Job {
         fields: Value,
     ) -> Result<Draft<Self>, HarnessError> {
         let draft: Draft<Self> = Draft::create(settings, name, fields)?;
-        draft.value.task(settings).map(|_| draft)
+        draft.value.task(settings)?;
+        // It owes nothing for the due times of an earlier job of its name.
+        Store::open(&settings.places.state)?
+            .connection
+            .execute("DELETE FROM jobs WHERE name = ?", [name.as_str()])?;
+        Ok(draft)
     }
 
     pub fn scope(&self) -> Scope {
@@ -161,11 +179,7 @@ impl Job {
                 .map_or((entry.as_str(), None), |(tool, it)| (tool, Some(it.trim().to_owned())));
             Rule { tool: tool.to_owned(), subject }
         };
-        let (base, home) = (task.perimeter.workspace.clone(), &settings.places.home);
-        task.perimeter.grants = self
-            .sandbox
-            .clone()
-            .anchored(|it: &Path| sentinel_policy::path::absolute(it, &base, home));
+        task.perimeter.grants = self.sandbox.clone();
         task.job = Some(Scheduled {
             name: self.name.clone(),
             allow: self.allow.iter().map(rule).collect(),
@@ -214,36 +228,68 @@ impl Job {
         let unserved = (!Carrier::is_running(&settings.places)).then(|| {
             "nothing is running that would fire this job\n help: `sentinel service install --user` keeps a service running; `cron serve`, `web` and `api` fire jobs too".to_owned()
         });
-        let tools = self.would_park(settings)?;
-        let parks = (!tools.is_empty()).then(|| {
-            let told = if settings.config.notifications.is_empty() { ", and no `notifications` are set up to tell you" } else { "" };
-            format!("a run will park if it calls {}{told}\n help: `--allow TOOL:SUBJECT`, or `allow:` in the job's file, approves a call in advance", tools.join(", "))
+        let told = if settings.config.notifications.is_empty() {
+            ", and no `notifications` are set up to tell you"
+        } else {
+            ""
+        };
+        let [grantable, certain] =
+            self.would_park(settings)?.map(|it| Vec::from_iter(it).join(", "));
+        let parks = [
+            (
+                grantable,
+                "`--allow TOOL:SUBJECT`, or `allow:` in the job's file, approves a call in advance",
+            ),
+            (
+                certain,
+                "nothing approves these in advance; trust the tool, or take it out of the agent's `tools`",
+            ),
+        ];
+        let parks = parks.into_iter().filter(|it| !it.0.is_empty());
+        let parks = parks.map(|(tools, help)| {
+            format!("a run will park if it calls {tools}{told}\n help: {help}")
         });
-        Ok(unserved.into_iter().chain(parks).collect())
+        let halts = self
+            .task(settings)?
+            .plan
+            .is_some_and(|it| it.all_steps().iter().any(|it| it.approval.is_some()));
+        let halts = halts.then(|| format!("every run will park at the workflow's `approval` step{told}\n help: answer it each time, or take the step out"));
+        Ok(unserved.into_iter().chain(halts).chain(parks).collect())
     }
 
-    /// The tools whose calls would park a run of it, since nobody is there to approve them.
-    fn would_park(&self, settings: &Settings) -> Result<Vec<String>, HarnessError> {
-        let task = self.task(settings)?;
-        let mut parking = Vec::new();
-        for task in crate::cast::involved(settings, &task)? {
+    /// The tools whose calls would park a run of it, since nobody is there to approve them: those
+    /// that `allow` could approve, and those that it could not.
+    fn would_park(&self, settings: &Settings) -> Result<[BTreeSet<String>; 2], HarnessError> {
+        let [mut grantable, mut certain] = <[BTreeSet<_>; 2]>::default();
+        let is_allowed = |tool: &str| {
+            self.allow
+                .iter()
+                .any(|it| ToolName::try_from(it.clone()).is_ok_and(|it| it.covers(tool)))
+        };
+        let is_untrusted = |tool: &str| {
+            let id = tool.parse().ok().filter(|id: &ToolId| id.to_string() == tool);
+            id.is_some_and(|id| Authored::load(&settings.places, &id).is_ok_and(|it| !it.trusted))
+        };
+        for task in crate::cast::involved(settings, &self.task(settings)?)? {
             let cast = Cast::of(settings, &task)?;
             let tools = Toolset::of(settings, &cast, false);
             let natives =
                 if cast.agent.is_cli_runtime() { native::governors() } else { Vec::new() };
-            let asks = |tool: &&crate::tools::Tool| {
-                tool.nature == Nature::Question
+            for tool in tools.usable().chain(&natives) {
+                let name = &tool.spec.name;
+                if tool.nature == Nature::Question
                     || tool.asks == Asks::Always
-                    || tool.setting(&settings.config) == ToolSetting::NeedsApproval
-            };
-            parking.extend(
-                tools.usable().chain(&natives).filter(asks).map(|tool| tool.spec.name.clone()),
-            );
+                    || is_untrusted(name)
+                {
+                    certain.insert(name.clone());
+                } else if tool.setting(&settings.config) == ToolSetting::NeedsApproval
+                    && !is_allowed(name)
+                {
+                    grantable.insert(name.clone());
+                }
+            }
         }
-        parking.retain(|tool| !self.allow.contains(tool));
-        parking.sort();
-        parking.dedup();
-        Ok(parking)
+        Ok([grantable, certain])
     }
 }
 

@@ -24,10 +24,12 @@ use crate::{Definition, Draft, Flaw, HarnessError, Listing, Name, Settings, defi
 
 const MAX_NAME_BYTES: usize = 32;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Datasource {
     pub name: Name,
+    /// `files`, `sqlite`, `postgres`, `mongo` or `git`.
+    #[schemars(with = "String")]
     pub kind: Kind,
     pub location: String,
     /// Tells models what it holds.
@@ -43,10 +45,12 @@ pub struct Datasource {
 }
 
 /// What [`Datasource::add`] takes.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewDatasource {
     pub name: Name,
+    /// `files`, `sqlite`, `postgres`, `mongo` or `git`.
+    #[schemars(with = "String")]
     pub kind: Kind,
     /// An absolute path, or a URL that may hold a password.
     pub location: String,
@@ -62,10 +66,11 @@ pub struct NewDatasource {
 }
 
 /// One entry of [`Datasource::list`].
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct Summary {
     #[serde(flatten)]
     pub source: Datasource,
+    #[schemars(with = "serde_json::Value")]
     pub synced: Option<Synced>,
 }
 

@@ -29,6 +29,11 @@ pub trait Definition: DeserializeOwned + Serialize + Default {
         Ok(())
     }
 
+    /// Called once its file has been written.
+    fn after_saving(&self, _: &Settings) -> Result<(), HarnessError> {
+        Ok(())
+    }
+
     fn file(places: &Places, name: &Name) -> PathBuf {
         let path = places.state.join(Self::FOLDER).join(name);
         Self::FILE.map_or_else(|| path.with_extension("yaml"), |file| path.join(file))
@@ -126,11 +131,17 @@ impl Flaw {
         let is_its_key = |line: &str| {
             line.trim_start().strip_prefix(&self.near).is_some_and(|it| it.starts_with(':'))
         };
-        let line = text
+        // Of an id that is used twice, the second use is at fault.
+        let as_id = format!("id: {}", self.near);
+        let line = (text
             .lines()
-            .position(is_its_key)
-            .or_else(|| text.lines().position(is_at_fault))
-            .unwrap_or(0)
+            .enumerate()
+            .filter(|it| it.1.trim_end().ends_with(&as_id))
+            .last()
+            .map(|it| it.0))
+        .or_else(|| text.lines().position(is_its_key))
+        .or_else(|| text.lines().position(is_at_fault))
+        .unwrap_or(0)
             + 1;
         let file = format!("{}:{line}", file.display()).into();
         HarnessError::Config { file, problem: self.problem, help: self.help }
@@ -247,7 +258,8 @@ impl<T: Definition> Draft<T> {
 
     pub fn save(self, settings: &Settings) -> Result<T, HarnessError> {
         settings.record_change(self.what)?;
-        self.file.save().map(|()| self.value)
+        self.file.save()?;
+        self.value.after_saving(settings).map(|()| self.value)
     }
 }
 

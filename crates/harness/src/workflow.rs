@@ -166,6 +166,18 @@ steps:
     }
 }
 
+impl Plan {
+    /// With those in its branches.
+    pub(crate) fn all_steps(&self) -> Vec<&Step> {
+        let (mut open, mut all) = (Vec::from_iter(&self.steps), Vec::new());
+        while let Some(step) = open.pop() {
+            open.extend(step.parallel.iter().chain(&step.steps));
+            all.push(step);
+        }
+        all
+    }
+}
+
 impl Step {
     pub(crate) fn scope(&self) -> Scope {
         self.team

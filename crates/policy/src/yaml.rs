@@ -53,7 +53,7 @@ fn describe(error: &Error) -> String {
                 return message.into_owned();
             }
             format!(
-                "{message}\n help: correct this line; a list is written `[a, b]`, and text that starts with `*` needs quotes"
+                "{message}\n help: correct this line; indent with spaces, write a list as `[a, b]`, and quote text that starts with `*`, `@` or `{{`"
             )
         }
     }
@@ -82,7 +82,7 @@ fn fold(word: &str) -> String {
 }
 
 /// The valid spelling that `word` most likely stands for.
-fn nearest<'a>(word: &str, valid: &[&'a str]) -> Option<&'a str> {
+pub fn nearest<'a>(word: &str, valid: &[&'a str]) -> Option<&'a str> {
     let word = fold(word);
     let scored = valid.iter().map(|valid| (strsim::jaro_winkler(&word, &fold(valid)), *valid));
     let (score, best) = scored.max_by(|left, right| left.0.total_cmp(&right.0))?;

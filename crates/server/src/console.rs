@@ -11,6 +11,7 @@ mod cards;
 mod changes;
 mod confinement;
 mod conversation;
+mod data;
 mod editor;
 mod extensions;
 mod files;
@@ -54,6 +55,7 @@ pub fn register(routes: &mut Routes) {
     run::register(routes);
     agents::register(routes);
     automation::register(routes);
+    data::register(routes);
     editor::register(routes);
     extensions::register(routes);
     memory::register(routes);

@@ -15,6 +15,7 @@ use crate::{Definition, HarnessError, Name, Run, Settings, Status, Store, contro
 
 /// A due time that is older than this was missed.
 const GRACE: SignedDuration = SignedDuration::from_mins(1);
+const SAVING_TIME: std::time::Duration = std::time::Duration::from_secs(2);
 /// Of a longer series of missed times, the earlier ones share one record.
 const MAX_MISSED: usize = 1000;
 /// How many due times one look goes through, so that a long absence holds nothing else up.
@@ -88,13 +89,39 @@ pub(crate) fn fire_due(
     // Services take turns. The records' key is what makes a second firing impossible.
     let turn =
         File::open(settings.places.state.join(Job::FOLDER)).ok().filter(|it| it.try_lock().is_ok());
-    let jobs = turn.as_ref().map(|_| Job::all(settings));
-    let (found, broken) = jobs.map(|it| (it.found, it.broken)).unwrap_or_default();
-    let failed = found
-        .iter()
-        .filter_map(|job| job.catch_up(settings, store).map(|run| run.map(&mut start)).err());
-    let failed: Vec<_> = failed.map(|it| it.to_string()).collect();
-    broken.into_iter().map(|it| it.error).chain(failed).collect()
+    let names = Job::names(&settings.places);
+    let fire = |name: &Name| match Job::load(settings, name) {
+        Ok(job) if turn.is_some() => {
+            job.catch_up(settings, store).map(|run| run.into_iter().for_each(&mut start)).err()
+        }
+        Ok(_) => None,
+        Err(error) => {
+            turn.as_ref().and_then(|_| report_broken(settings, store, name).err()).or(Some(error))
+        }
+    };
+    names.iter().filter_map(fire).map(|it| it.to_string()).collect()
+}
+
+/// A job that cannot be read has no due times, so it gets one record and one notice.
+fn report_broken(settings: &Settings, store: &Store, name: &Name) -> Result<(), HarnessError> {
+    const NOTE: &str = "its file is broken, so it does not fire; `sentinel cron list` says why";
+    let age = fs::metadata(Job::file(&settings.places, name))
+        .and_then(|it| it.modified())
+        .map(|it| it.elapsed());
+    let is_being_saved = matches!(age, Ok(Ok(age)) if age < SAVING_TIME);
+    if is_being_saved || store.firings(name, 1)?.first().is_some_and(|it| it.note == NOTE) {
+        return Ok(());
+    }
+    store.transact(|transaction| {
+        Job { name: name.clone(), ..Job::default() }.record(
+            transaction,
+            Timestamp::now(),
+            Fate::Failed,
+            None,
+            NOTE,
+        )?;
+        notify::queue(transaction, settings, &Notice::of_job(name, None, NOTE))
+    })
 }
 
 impl Job {
@@ -136,7 +163,7 @@ impl Job {
     }
 
     /// The time up to which it has been dealt with. A new or rescheduled job starts when its file was written.
-    fn cursor(
+    pub(super) fn cursor(
         &self,
         settings: &Settings,
         store: &Store,

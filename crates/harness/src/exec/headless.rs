@@ -29,6 +29,8 @@ impl Preset {
                         .map(Into::into),
                 );
                 words.extend([
+                    // A project's settings can name commands that would run without passing the gate.
+                    "--setting-sources=user".to_owned(),
                     format!("--mcp-config={servers}"),
                     format!("--append-system-prompt={system}"),
                 ]);

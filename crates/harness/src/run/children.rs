@@ -90,6 +90,10 @@ impl Run {
         let own = &self.task.perimeter;
         if task.role == Role::Principal {
             task.perimeter.bounds = own.bounds.iter().chain(&own.policy).cloned().collect();
+            // A workflow has no sandbox, so what its job grants is meant for its steps.
+            if self.task.plan.is_some() {
+                task.perimeter.grants = own.grants.clone();
+            }
         } else {
             // A port can be published only once.
             task.perimeter = Perimeter { publish: Vec::new(), ..own.clone() };
@@ -108,8 +112,9 @@ impl Run {
         revival: Revival,
     ) -> Result<(Vec<(Child, State)>, Option<Status>), HarnessError> {
         self.store_events()?;
-        // Members and subagents work within their parent's perimeter, secrets included.
-        let shares = |child: &&mut Child| child.task.role != Role::Principal;
+        // Members, subagents and steps work within their parent's perimeter, secrets included.
+        let shares =
+            |child: &&mut Child| child.task.role != Role::Principal || self.task.plan.is_some();
         queue.iter_mut().filter(shares).for_each(|child| {
             child.task.perimeter.grants.env.clone_from(&self.task.perimeter.grants.env)
         });

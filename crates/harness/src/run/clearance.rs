@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use sentinel_guard::{Approval, Clearance};
-use sentinel_policy::{Finding, Reason, path};
+use sentinel_policy::{Action, Effect, Finding, Reason, path};
 
 use super::drive::Driver;
 use crate::HarnessError;
@@ -62,9 +62,7 @@ impl Driver<'_> {
             }
         };
         let job = bench.cast.task.job.as_ref().zip(rule.as_ref());
-        if let Some((job, _)) =
-            job.filter(|(job, rule)| job.allow.iter().any(|allowed| covers(bench, allowed, rule)))
-        {
+        if let Some((job, _)) = job.filter(|(job, rule)| covers(bench, &job.allow, rule, action)) {
             return Ok((Clearance::Granted(format!("of the job {}", job.name)), rule));
         }
         let given = approval(bench, open, prepared)?;
@@ -144,25 +142,27 @@ impl Driver<'_> {
     }
 }
 
-/// A job's entry names a file from the workspace, or with `/*` all that is in a folder.
-fn covers(bench: &Bench<'_>, allowed: &Rule, wanted: &Rule) -> bool {
-    let is_for_files = allowed.tool.ends_with("_file");
-    let place = |written: &str| {
-        path::normalize(&path::absolute(
-            Path::new(written),
-            bench.confined.sandbox.plan().workspace(),
-            &bench.settings.places.home,
-        ))
+/// A job's entry names a file from the workspace, or with `/*` all that is in a folder. Every file
+/// that the call really reaches must be covered, however the call spells it.
+fn covers(bench: &Bench<'_>, allowed: &[Rule], wanted: &Rule, action: &Action) -> bool {
+    let is_for_tool =
+        |it: &&Rule| ToolName::try_from(it.tool.clone()).is_ok_and(|it| it.covers(&wanted.tool));
+    let subjects =
+        Vec::from_iter(allowed.iter().filter(is_for_tool).map(|it| it.subject.as_deref()));
+    if subjects.contains(&None) || !wanted.tool.ends_with("_file") {
+        return subjects.contains(&None) || subjects.contains(&wanted.subject.as_deref());
+    }
+    let (workspace, home) =
+        (bench.confined.sandbox.plan().workspace(), &bench.settings.places.home);
+    let place =
+        |written: &str| path::normalize(&path::absolute(Path::new(written), workspace, home));
+    let holds = |written: &str, file: &Path| match written.strip_suffix("/*") {
+        Some(folder) => file.starts_with(place(folder)),
+        None => file == place(written),
     };
-    ToolName::try_from(allowed.tool.clone()).is_ok_and(|it| it.covers(&wanted.tool))
-        && match (allowed.subject.as_deref(), wanted.subject.as_deref()) {
-            (None, _) => true,
-            (Some(written), Some(file)) if is_for_files => written.strip_suffix("/*").map_or_else(
-                || place(file) == place(written),
-                |folder| place(file).starts_with(place(folder)),
-            ),
-            (written, subject) => written == subject,
-        }
+    let files = Vec::from_iter(action.effects.iter().filter_map(Effect::target));
+    !files.is_empty()
+        && files.iter().all(|file| subjects.iter().flatten().any(|it| holds(it, &file.resolved)))
 }
 
 /// The approval that a person gave, unless the diff that they saw is no longer the diff.

@@ -265,7 +265,7 @@ impl Driver<'_> {
             None => turn.complaint,
         };
         let help = format!(
-            "with no key it needs a login, from `sentinel exec -- {}`; `sentinel resume` tries again",
+            "`sentinel resume` tries again; if it has no key, `sentinel exec -- {}` logs it in",
             preset.login()
         );
         Err(HarnessError::invalid(
@@ -276,7 +276,10 @@ impl Driver<'_> {
 
     fn absorb(&mut self, preset: &Preset, turn: &mut Turn, line: &[u8]) {
         let Ok(event) = serde_json::from_slice(line) else {
-            turn.complaint = String::from_utf8_lossy(line).into_owned();
+            turn.complaint += &format!("{}\n", String::from_utf8_lossy(line).trim_end());
+            turn.complaint.drain(
+                ..turn.complaint.floor_char_boundary(turn.complaint.len().saturating_sub(900)),
+            );
             return;
         };
         for report in output::reports(preset.client, &event) {

@@ -238,7 +238,7 @@ impl Bench<'_> {
         Ok(format!("edited {}", self.shown(path)))
     }
 
-    fn preview_write(&self, path: &Path, content: &str) -> Result<String, Failure> {
+    pub(super) fn preview_write(&self, path: &Path, content: &str) -> Result<String, Failure> {
         match self.whole(path) {
             Ok(old) => Ok(self.diff(path, &old, content)),
             Err(Failure::Tool(_)) if self.confined.sandbox.read(path, 0, 0, 0).is_ok() => Ok(

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Asks, Bench, Call, Done, Failure, Nature, Prepared, Tool};
+use crate::undo;
 
 /// Sentinel's tools for which the clients have their own. Each is also the name under `tools:`
 /// that governs those.
@@ -89,12 +90,41 @@ pub(super) fn prepare<'a>(bench: &Bench<'a>, request: &ToolCall) -> Option<Prepa
     })
 }
 
+/// Where a call that runs no program really writes.
+fn written(action: &Action) -> Vec<String> {
+    let runs =
+        action.effects.iter().any(|it| matches!(it, Effect::Execute | Effect::InvokeUnknown));
+    let file = |effect: &Effect| match effect {
+        Effect::Write(target) if !runs => Some(target.resolved.display().to_string()),
+        _ => None,
+    };
+    action.effects.iter().filter_map(file).collect()
+}
+
 impl Call for Native {
     fn subject(&self) -> &str {
         record::subject(&self.input).unwrap_or_default()
     }
 
-    fn preview(&self, _: &Bench<'_>, _: &Action) -> Result<String, Failure> {
+    fn preview(&self, bench: &Bench<'_>, action: &Action) -> Result<String, Failure> {
+        let text = |name| self.input.get(name).and_then(Value::as_str);
+        match (
+            written(action).as_slice(),
+            text("content"),
+            text("old_string").zip(text("new_string")),
+        ) {
+            ([file], Some(content), None) => return bench.preview_write(Path::new(file), content),
+            ([file], None, Some((old, new))) => {
+                let extent = if self.input.get("replace_all") == Some(&true.into()) {
+                    "Everywhere in the file:\n"
+                } else {
+                    ""
+                };
+                return Ok(extent.to_owned()
+                    + &undo::patch(file, &format!("{old}\n"), &format!("{new}\n")));
+            }
+            _ => {}
+        }
         let field = |(name, value): (&String, &Value)| {
             format!("{name}: {}\n", value.as_str().map_or_else(|| value.to_string(), str::to_owned))
         };
@@ -104,8 +134,14 @@ impl Call for Native {
             .map_or_else(|| self.input.to_string(), |fields| fields.iter().map(field).collect()))
     }
 
-    fn grant_subject(&self, _: &Action) -> Option<String> {
-        Some(record::subject(&self.input).map_or_else(|| self.input.to_string(), str::to_owned))
+    fn grant_subject(&self, action: &Action) -> Option<String> {
+        Some(match written(action).as_slice() {
+            [] => {
+                record::subject(&self.input).map_or_else(|| self.input.to_string(), str::to_owned)
+            }
+            [file] => file.clone(),
+            files => json!(files).to_string(),
+        })
     }
 
     fn run(&self, _: &Bench<'_>, _: Permit) -> Result<Done, Failure> {

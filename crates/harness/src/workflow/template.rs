@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use sentinel_policy::yaml;
+
 use crate::Flaw;
 
 pub(crate) fn input(name: &str) -> String {
@@ -28,7 +30,11 @@ pub(crate) fn fill<'a>(text: &str, mut value: impl FnMut(&str) -> Option<&'a str
 pub(crate) fn check(text: &str, known: &BTreeSet<String>) -> Result<(), Flaw> {
     let mut unknown = None;
     fill(text, |name| {
-        let is_meant = ["input", "step"].iter().any(|start| name.starts_with(start))
+        let is_meant = ["input", "step"].iter().any(|start| name.to_lowercase().starts_with(start))
+            || known
+                .iter()
+                .filter_map(|it| it.strip_prefix("inputs."))
+                .any(|it| yaml::nearest(name, &[it]).is_some())
             || known.contains(&input(name))
             || known.contains(&output(name));
         if is_meant && !known.contains(name) {

@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use hyper::Method;
 use hyper::body::Incoming;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
+use sentinel_harness::datasource::{Datasource, NewDatasource};
 use sentinel_harness::mcp::Server;
 use sentinel_harness::{
     Agent, Broken, Definition, Draft, Job, Listing, Name, Settings, Team, Workflow,
@@ -124,6 +125,31 @@ pub fn register(routes: &mut Routes) {
     serve::<Job>(routes);
     serve::<Server>(routes);
     serve::<Endpoint>(routes);
+    serve_existing::<Datasource>(routes);
+    routes.add(
+        "POST /api/datasources",
+        Admin,
+        "Add a datasource, once it has been read by a user who can do no more",
+        |call: &Call, new: NewDatasource| Ok(Datasource::add(&call.settings, new)?),
+    );
+    routes.add(
+        "POST /api/datasources/{name}/test",
+        Operator,
+        "Reach a datasource, and give its schema",
+        |call: &Call, Nothing| {
+            Ok(Text {
+                text: Datasource::load(&call.settings, &call.name()?)?.test(&call.settings)?,
+            })
+        },
+    );
+    routes.add(
+        "POST /api/datasources/{name}/sync",
+        Operator,
+        "Fetch a git datasource",
+        |call: &Call, Nothing| {
+            Ok(json!(Datasource::load(&call.settings, &call.name()?)?.sync(&call.settings)?))
+        },
+    );
     routes.add(
         "POST /api/agents/{name}/hosts",
         Admin,
@@ -179,15 +205,6 @@ pub fn register(routes: &mut Routes) {
 fn serve<T: Served>(routes: &mut Routes) {
     let (all, what) = (format!("/api/{}", T::FOLDER), T::WHAT);
     routes.add(
-        &format!("GET {all}"),
-        Viewer,
-        &format!("List every {what}, and each broken file with its error"),
-        |call: &Call, Nothing| {
-            let Listing { found, broken } = T::list(&call.settings);
-            Ok(items(Listing { found: found.iter().map(|it| shown(call, it)).collect(), broken }))
-        },
-    );
-    routes.add(
         &format!("POST {all}"),
         Admin,
         &format!("Add one {what}"),
@@ -198,6 +215,20 @@ fn serve<T: Served>(routes: &mut Routes) {
             })?;
             let (made, more) = T::make(&call.settings, &name, fields.into())?;
             Ok(Made { definition: shown(call, &made), more })
+        },
+    );
+    serve_existing::<T>(routes);
+}
+
+fn serve_existing<T: Served>(routes: &mut Routes) {
+    let (all, what) = (format!("/api/{}", T::FOLDER), T::WHAT);
+    routes.add(
+        &format!("GET {all}"),
+        Viewer,
+        &format!("List every {what}, and each broken file with its error"),
+        |call: &Call, Nothing| {
+            let Listing { found, broken } = T::list(&call.settings);
+            Ok(items(Listing { found: found.iter().map(|it| shown(call, it)).collect(), broken }))
         },
     );
     routes.add(
@@ -289,6 +320,8 @@ impl<T: Served> Input for Fields<T> {
         input::request(false, "application/json", &schema)
     }
 }
+
+impl Served for Datasource {}
 
 impl Served for Team {}
 

@@ -1,6 +1,8 @@
 //! The cards on which a person answers a run. What will really happen comes first, whole; what the
 //! agent says about it is set apart.
 
+use std::path::Path;
+
 use maud::{Markup, html};
 use sentinel_harness::{Need, PendingApproval, Request, Rule};
 use sentinel_policy::Reason;
@@ -17,7 +19,7 @@ pub fn need(call: &Call, need: &Need) -> Result<Markup> {
         Request::Approval(pending) => {
             let is_unknown = pending.finding.reason == Reason::OutcomeUnknown;
             let kind = if is_unknown { pill("bad", "Outcome unknown") } else { pill("warn", "Approval") };
-            (kind, wish(&pending.tool), approval(call, need, pending)?, decision(act("approve"), act("deny"), need, pending))
+            (kind, wish(&pending.tool), approval(call, need, pending)?, decision(act("approve"), act("deny"), pending))
         }
         Request::Question { question, .. } => (
             pill("busy", "Question"),
@@ -36,7 +38,7 @@ pub fn need(call: &Call, need: &Need) -> Result<Markup> {
         ),
     };
     let who = html! { @for agent in &need.delegated_by { span.quiet { (agent) " › " } } b { (need.agent) } " " (wish) };
-    let meta = html! { a href={ "#/runs/" (need.run_id) } { "Open the run" } " · " (parts::ago(need.created)) };
+    let meta = html! { @if need.run_id != call.text("id") { a href={ "#/runs/" (need.run_id) } { "Open the run" } " · " } (parts::ago(need.created)) };
     Ok(card(
         &format!("need-{id}"),
         html! { (kind) h2 { (who) } span.meta { (meta) } },
@@ -66,6 +68,14 @@ fn wish(tool: &str) -> String {
 
 fn approval(call: &Call, need: &Need, pending: &PendingApproval) -> Result<Markup> {
     let PendingApproval { id, subject, preview, finding, digest, .. } = pending;
+    let resolved = pending
+        .rule
+        .as_ref()
+        .filter(|it| it.tool.ends_with("_file"))
+        .and_then(|it| it.subject.as_ref());
+    let subject = resolved
+        .filter(|it| Path::new(it) != Path::new(&need.workspace).join(subject))
+        .unwrap_or(subject);
     let is_diff = preview != subject && preview.contains("\n@@ ");
     let target = html! { @if preview != subject && !subject.is_empty() && !subject.contains('\n') { code { (exact(subject)) } } };
     let advice =
@@ -78,23 +88,23 @@ fn approval(call: &Call, need: &Need, pending: &PendingApproval) -> Result<Marku
             ("Why it asks", html! { (quoted(&finding.message)) (advice) " " (parts::rule(finding)) }),
             ("Bound to", html! { code title=(digest) { (digest.short()) } span.quiet { " Any change to the action voids the approval." } }),
         ]))
-        @if let Some(explanation) = call.store.explanation(id)? {
+        @if let Some(explanation) = call.store.explanation(id)?.filter(|_| need.run_id != call.text("id")) {
             figure.claim { figcaption { "The agent's own explanation, not checked" } blockquote { (plain(&sentinel_policy::text::shorten(explanation.trim(), 1000))) } }
         }
     })
 }
 
 /// Approving is a button of its own in a form without a text field, so Enter never does it.
-fn decision(approve: Act, deny: Act, need: &Need, pending: &PendingApproval) -> Markup {
-    let lasting = pending.rule.as_ref().map(|rule| {
-        let (whole, agent) = (Rule { subject: None, ..rule.clone() }, &need.agent);
+fn decision(approve: Act, deny: Act, pending: &PendingApproval) -> Markup {
+    let lasting = pending.rule.as_ref().map(|Rule { tool, subject }| {
+        let which = match subject {
+            None => "every call of",
+            Some(_) if tool.ends_with("_file") => "this very file through",
+            Some(_) => "this very call of",
+        };
         [
-            ("run", "This run", format!("Also allows {whole} until this run ends.")),
-            (
-                "always",
-                "Always",
-                format!("Also allows `{agent}` {rule} in this directory, until you revoke it."),
-            ),
+            ("run", "This run", format!("Also allows every call of `{tool}` in this run.")),
+            ("always", "Always", format!("Allows {which} `{tool}` here, until you revoke it.")),
         ]
     });
     let reaches = Vec::from_iter(

@@ -1,7 +1,10 @@
 //! What really confined a run, and the hosts that it met.
 
+use std::path::Path;
+
 use maud::{Markup, html};
-use sentinel_harness::Name;
+use sentinel_guard::Project;
+use sentinel_harness::{Agent, Name, Remembered};
 use sentinel_host::activity::{Activity, Blocked};
 use sentinel_policy::Reason;
 use serde_json::Value;
@@ -60,13 +63,23 @@ pub fn layers(attestation: &Value) -> Markup {
 
 /// A run's grant goes to its `agent`, and an `exec`'s to its project.
 pub fn hosts(call: &Call, activity: &Activity, agent: Option<&Name>, is_live: bool) -> Markup {
+    let granted = match agent {
+        Some(agent) => Agent::find(&call.settings, agent)
+            .map(|it| [it.sandbox.hosts, it.policy.allow.network_hosts].concat())
+            .ok(),
+        None => Project::containing(Path::new(&activity.workspace))
+            .ok()
+            .and_then(|it| Some(Remembered::of(call.places(), &it).ok()?.hosts)),
+    }
+    .unwrap_or_default();
     let grants = |Blocked { host, finding }: &Blocked| {
         let host = sentinel_policy::Endpoint::parse(host, 443)
             .map_or_else(|_| host.clone(), |it| it.rule().to_string());
         let (is_fetch, leash) = (finding.rule.starts_with("policy."), || {
             Act::new(call, "POST /api/leash/allow").with("host", &host).done("Allowed")
         });
-        html! { @if finding.reason == Reason::UnlistedHost {
+        let is_granted = granted.iter().any(|it| it.to_string() == host);
+        html! { @if is_granted { (pill("good", "Allowed since")) } @else if finding.reason == Reason::UnlistedHost {
             @if is_live && !is_fetch { (leash().with("run", &activity.run).button("Allow for this run")) }
             @match agent {
                 Some(agent) => (Act::new(call, format!("POST /api/agents/{agent}/hosts")).with("host", &host).with("fetch", is_fetch)

@@ -166,7 +166,7 @@ impl<'a> Story<'a> {
             }
             @for event in &self.history.queued {
                 @if let Event::Steered { text, by } | Event::UserMessage { text, by } = event {
-                    div.message.person { div.who { (by) " " (pill("warn", "Queued")) } div.bubble { (plain(text)) } }
+                    div.message.person { div.who { (self.name_of(by)) " " (pill("warn", "Queued")) } div.bubble { (plain(text)) } }
                 }
             }
         }
@@ -224,11 +224,15 @@ impl<'a> Story<'a> {
         } }
     }
 
+    fn name_of<'b>(&self, person: &'b str) -> &'b str {
+        if self.call.settings.actor.as_deref() == Some(person) { "You" } else { person }
+    }
+
     fn item(&self, item: &Item<'_>) -> Markup {
         match item {
             Item::Person { seq, by, text, is_steering } => {
                 html! { div.message.person id={ "said-" (seq) } {
-                    div.who { (by) @if *is_steering { " " (pill("good", "Delivered")) } }
+                    div.who { (self.name_of(by)) @if *is_steering { " " (pill("good", "Delivered")) } }
                     div.bubble { (plain(text)) }
                 } }
             }

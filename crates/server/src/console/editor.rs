@@ -1,6 +1,7 @@
 //! A definition's file, or the configuration, as text. Nothing invalid is saved.
 
 use maud::html;
+use sentinel_harness::datasource::Datasource;
 use sentinel_harness::mcp::Server;
 use sentinel_harness::{Agent, Definition, HarnessError, Job, Team, Workflow};
 use sentinel_host::tokens::Role::Admin;
@@ -18,6 +19,7 @@ pub fn register(routes: &mut Routes) {
     editor::<Workflow>(routes, "automation");
     editor::<Job>(routes, "automation");
     editor::<Endpoint>(routes, "automation");
+    editor::<Datasource>(routes, "data");
     editor::<Server>(routes, "tools");
     routes.page("config", Admin, |call: &Call, Nothing| {
         let file = ConfigFile::open()?;

@@ -70,7 +70,7 @@ fn grants(call: &Call) -> Result<Markup> {
             @if grants.is_empty() { (parts::empty("Every approval was for one call", html! { "Approve with “This run” or “Always”, and the rule is listed here until you revoke it." })) }
             @else { ul.rows { @for it in &grants { (parts::row(
                 None,
-                html! { (it.agent) ": " (quoted(&it.rule.to_string())) },
+                html! { (it.agent) ": " @if it.rule.subject.is_none() { "every call of " } (it.rule.tool) " " (codes(&it.rule.subject)) },
                 html! {
                     @match &it.run { Some(run) => a href={ "#/runs/" (run) } { "In one run" }, None => { "In " (parts::plain(&it.workspace)) } }
                     " · by " (it.by) " · " @match it.last_used { Some(time) => { "last used " (parts::ago(time)) } None => "not used yet" }

@@ -30,6 +30,11 @@ const NAVIGATION: &[&[(&str, &str, &str)]] = &[
         ("automation", "Workflows and jobs", "M12 21a9 9 0 100-18 9 9 0 000 18zM12 7v5l3 2"),
         ("tools", "Tools and skills", "M4 4h6v6H4zM4 14h6v6H4zM14 14h6v6h-6zM17 3v8M13 7h8"),
         ("memory", "Memory", "M6 3h13v18H6a2 2 0 010-4h13M4 19V5a2 2 0 012-2M9 8h6"),
+        (
+            "data",
+            "Datasources",
+            "M4 6c0-4 16-4 16 0s-16 4-16 0v12c0 4 16 4 16 0V6M4 12c0 4 16 4 16 0",
+        ),
         ("files", "Files", "M3 6h6l2 2h10v11H3z"),
         ("models", "Models and usage", "M5 20v-8M12 20V4M19 20V9"),
     ],
