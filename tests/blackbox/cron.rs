@@ -337,7 +337,7 @@ fn a_job_whose_file_breaks_is_reported() {
     machine.write("../.sentinel/cron/nightly.yaml", "schedule: '@daily'\nagnet: x\n");
     let _service = Service::start(&machine);
     eventually("a notice has come", || !hook.requests().is_empty());
-    assert_has(&hook.requests()[0].json().to_string(), "its file is broken");
+    assert_has(&hook.requests()[0].json().to_string(), "nightly did not run");
 }
 
 #[test]
