@@ -88,6 +88,9 @@ struct Fields {
     /// A directory to work in, instead of its own
     #[arg(long, value_name = "PATH")]
     workspace: Option<String>,
+    /// A git datasource, of which each run gets a checkout to work in
+    #[arg(long, value_name = "NAME")]
+    codebase: Option<String>,
     /// Let web_fetch get any public address. A URL can carry data out
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     public_web: Option<bool>,
@@ -184,6 +187,7 @@ impl Fields {
             "tools": listed(self.tools),
             "memory": self.memory,
             "workspace": workspace.map(|it| it.display().to_string()),
+            "codebase": self.codebase,
             "public_web": self.public_web,
             "sandbox": sandbox,
         }))

@@ -21,6 +21,7 @@ mod output;
 mod perimeter;
 mod policy;
 mod report;
+mod review;
 mod run;
 mod runs;
 mod secret;
@@ -126,6 +127,8 @@ enum Command {
     Mcp(mcp::McpCommand),
     /// Manage the folders, databases and repositories that agents may read
     Datasource(datasource::DatasourceCommand),
+    /// Read, push or reject the branches that runs make in codebases
+    Review(review::ReviewCommand),
     /// Show what a run changed in its workspace
     Diff(undo::Diff),
     /// Take back what a run changed in its workspace
@@ -197,6 +200,7 @@ fn main() -> ExitCode {
         Some(Command::Tool(command)) => command.run(),
         Some(Command::Mcp(command)) => command.run(),
         Some(Command::Datasource(command)) => command.run(),
+        Some(Command::Review(command)) => command.run(),
         Some(Command::Diff(command)) => command.run(),
         Some(Command::Undo(command)) => command.run(),
         Some(Command::Memory(command)) => command.run(),

@@ -9,7 +9,7 @@ use crate::troupe::{listed, ok, refused};
 use crate::{assert_has, machine};
 
 /// All that takes less than an admin and is no `GET`.
-const OPERATORS: &str = "chat steer cancel resume stop undo run approve deny answer extend grants dismiss learn notes note sync workspace revoke";
+const OPERATORS: &str = "chat steer cancel resume stop undo run approve deny answer extend grants dismiss learn notes note sync workspace revoke reviews";
 const ADMINS_READ: &[&str] = &[
     "/api/tokens",
     "/file",
@@ -19,7 +19,8 @@ const ADMINS_READ: &[&str] = &[
     "/api/leash",
     "/api/policy",
 ];
-const OPERATORS_READ: &[&str] = &["/api/workspace/file", "/changes"];
+const OPERATORS_READ: &[&str] =
+    &["/api/workspace/file", "/changes", "/api/reviews/{id}", "/recover"];
 
 #[test]
 fn every_route_refuses_every_lesser_role_and_takes_its_own() {

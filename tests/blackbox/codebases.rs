@@ -20,14 +20,14 @@ use crate::troupe::{listed, ok, refused};
 use crate::{as_each_user, assert_has, machine, results};
 
 /// Commits all that is in `../origin`.
-fn commit(machine: &Machine, subject: &str) {
+pub fn commit(machine: &Machine, subject: &str) {
     let git = "git -c user.name=Tester -c user.email=tester@example.org";
     let script =
         format!("cd ../origin && git init -qb main && git add -Af && {git} commit -qm '{subject}'");
     machine.unconfined(&script).succeeds();
 }
 
-fn attach(machine: &Machine, flags: &str) {
+pub fn attach(machine: &Machine, flags: &str) {
     commit(machine, "Begin");
     ok(machine, &format!("datasource add code git ../origin{flags}"));
     ok(machine, "datasource sync code");
@@ -239,7 +239,7 @@ fn odd_names_symlinks_and_the_middle_of_a_key_are_safe_to_read() {
 }
 
 /// git's own server, for whoever logs in as `bot` with `made-up-token`.
-fn serve(root: &Path, request: &Request, stream: &mut impl Write) -> io::Result<()> {
+pub fn serve(root: &Path, request: &Request, stream: &mut impl Write) -> io::Result<()> {
     if request.header("authorization") != Some("Basic Ym90Om1hZGUtdXAtdG9rZW4=") {
         return respond(stream, 401, &[("WWW-Authenticate", "Basic")], "");
     }

@@ -230,6 +230,24 @@ await see("waits for run_command");
 await button("Stop all").click();
 await see("Stopped 1. Every process is gone");
 
+// A branch is sent back once, and then pushed.
+sentinel("datasource", "add", "code", "git", "../origin");
+sentinel("datasource", "sync");
+sentinel("agent", "create", "coder", "--codebase", "code");
+sentinel("config", "set", "tools.run_command", "auto");
+await start("Branch out", "agent:coder");
+await see(/coder reports/);
+await go("inbox");
+await armed(card("+<b>more</b>"));
+await page.waitForFunction(() => document.title.startsWith("(1) "));
+await inspect("review");
+await page.getByLabel("Comments for the agent").fill("Once more");
+await button("Send comments").click();
+await armed(card("2 insertions"));
+await button("Push", card("2 insertions")).click();
+await see(/pushed by browser-/);
+assert.match(spawnSync("git", ["-C", "../origin", "branch"]).stdout.toString(), /sentinel\/coder/);
+
 // Every other page.
 sentinel("exec", "--", "curl", "-s", "https://crates.example/");
 sentinel("cron", "add", "digest", "--schedule", "30 7 * * 1-5", "Summarise yesterday's runs");

@@ -48,6 +48,8 @@ fn play(cue: &Cue, held: &Mutex<Option<mpsc::Receiver<()>>>) -> Turn {
             json!({"question": "Should the notes mention the new retry behaviour as a breaking change?"}),
         ),
         ("Hide", 0) => Turn::command("echo safe\u{202e}\u{1b}[2K\u{a0}<b>tail</b>"),
+        ("Branch", 0 | 3) => Turn::command("echo '<b>more</b>' >> a.txt && git commit -qam More"),
+        ("Branch", 1 | 4) => Turn::call("request_review", json!({"summary": HOSTILE})),
         ("Sleep", 0) => Turn::command("sleep 600"),
         _ => cue.report(),
     }
@@ -71,6 +73,8 @@ fn journey() {
         respond(stream, 200, &[], "")
     });
     machine.write(machine.state().join("workspace/client.py"), OLD);
+    machine.write("../origin/a.txt", "text\n");
+    crate::codebases::commit(&machine, "Begin");
     let setting = json!({
         "sentinel": machine.binary("sentinel"),
         "libraries": clients::installed("PEER_BROWSER"),

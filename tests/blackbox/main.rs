@@ -39,6 +39,7 @@ mod recovery;
 mod reduced;
 mod report;
 mod research;
+mod reviews;
 mod runs;
 mod runtimes;
 mod setup;

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::config::ToolName;
 use crate::definition::{self, Blank, Definition, Draft, Flaw, Listing};
+use crate::review::checkout;
 use crate::{HarnessError, Name, Settings, Store, Team};
 
 /// Always means the head agent, whatever its own name is.
@@ -36,6 +37,8 @@ pub struct Agent {
     pub tools: Vec<ToolName>,
     pub memory: Blank<Name>,
     pub workspace: Blank<String>,
+    /// A `git` datasource, of which each run gets a checkout to work in.
+    pub codebase: Blank<Name>,
     /// `web_fetch` may get any public address.
     pub public_web: bool,
     #[serde(deserialize_with = "or_default")]
@@ -62,6 +65,7 @@ impl Default for Agent {
             tools: vec![ToolName::every()],
             memory: Blank::default(),
             workspace: Blank::default(),
+            codebase: Blank::default(),
             public_web: false,
             policy: Rules::default(),
             enforcement: Enforcement::default(),
@@ -210,7 +214,9 @@ pub(crate) fn is_kept_workspace(places: &Places, path: &Path) -> bool {
     let names = path.strip_prefix(&places.state).ok().and_then(Path::to_str).unwrap_or_default();
     match *names.split('/').collect::<Vec<_>>() {
         [WORKSPACE] => true,
-        [Agent::FOLDER | Team::FOLDER, name, WORKSPACE] => name.parse::<Name>().is_ok(),
+        [Agent::FOLDER | Team::FOLDER | checkout::FOLDER, name, WORKSPACE] => {
+            name.parse::<Name>().is_ok()
+        }
         _ => false,
     }
 }

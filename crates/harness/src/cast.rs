@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::store::make_private;
 use crate::task::{Role, Scope, Task};
-use crate::{Agent, Definition, HarnessError, Settings, Team};
+use crate::{Agent, Definition, HarnessError, Name, Settings, Team};
 
 pub(crate) struct Cast {
     pub task: Task,
@@ -32,6 +32,11 @@ impl Cast {
 
     pub(crate) fn is_subagent(&self) -> bool {
         matches!(self.task.role, Role::Subagent(_))
+    }
+
+    /// The codebase of which this run has a checkout of its own.
+    pub(crate) fn codebase(&self) -> Option<&Name> {
+        self.agent.codebase.0.as_ref().filter(|_| !self.is_subagent())
     }
 
     /// Whether the profile, and for a subagent its starter too, grants the tool.

@@ -17,9 +17,10 @@ use sentinel_policy::{path, text};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub(crate) use self::mirror::Mirror;
+pub(crate) use self::mirror::{Git, Mirror, Origin};
 pub use self::snapshot::Synced;
-use crate::store::make_private;
+use crate::review::Review;
+use crate::store::{Store, make_private};
 use crate::{Definition, Draft, Flaw, HarnessError, Listing, Name, Settings, definition, kept};
 
 const MAX_NAME_BYTES: usize = 32;
@@ -144,6 +145,7 @@ impl Definition for Datasource {
         }
         let folder = folder(&settings.places, name);
         let _lock = lock(&folder)?;
+        Review::forget_all(&Store::open(&settings.places.state)?, name)?;
         settings.record_change(format!("remove the {} {name}", Self::WHAT))?;
         kept::discard(&file).and_then(|()| kept::discard(&folder))
     }
@@ -206,6 +208,11 @@ impl Datasource {
             Mirror::of(settings, self)?.probe()?;
         }
         self.ask(settings, None, Query::Schema(None))
+    }
+
+    /// Keeps every other process from its mirror.
+    pub(crate) fn lock(places: &Places, name: &Name) -> Result<fs::File, HarnessError> {
+        lock(&folder(places, name))
     }
 
     /// `ds__NAME__TOOL`.

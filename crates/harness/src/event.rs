@@ -157,6 +157,8 @@ pub struct PendingApproval {
     pub tool: String,
     /// The command, path or URL.
     pub subject: String,
+    /// Where it would run: the run's workspace, or its checkout.
+    pub directory: String,
     /// The whole command, or the diff.
     pub preview: String,
     #[schemars(with = "serde_json::Map<String, serde_json::Value>")]

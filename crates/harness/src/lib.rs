@@ -34,6 +34,7 @@ mod name;
 mod notify;
 pub mod probe;
 mod remembered;
+pub mod review;
 mod run;
 mod schema;
 mod search;

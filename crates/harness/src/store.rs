@@ -110,6 +110,23 @@ const MIGRATIONS: &[&str] = &[
         due INTEGER NOT NULL
     ) STRICT;
     CREATE INDEX due_notices ON notices (channel, due);
+    CREATE TABLE reviews (
+        run TEXT PRIMARY KEY,
+        agent TEXT NOT NULL,
+        codebase TEXT NOT NULL,
+        status TEXT NOT NULL DEFAULT 'unrequested',
+        base TEXT NOT NULL,
+        tip TEXT NOT NULL,
+        uncommitted TEXT,
+        reviewed TEXT,
+        updated INTEGER NOT NULL,
+        decided_by TEXT,
+        summary TEXT NOT NULL DEFAULT '',
+        commits TEXT NOT NULL DEFAULT '',
+        diffstat TEXT NOT NULL DEFAULT '',
+        diff TEXT NOT NULL DEFAULT ''
+    ) STRICT;
+    CREATE INDEX reviews_by_status ON reviews (status);
 ",
 ];
 

@@ -14,6 +14,7 @@ mod memory;
 pub(crate) mod native;
 mod output;
 mod reach;
+mod review;
 mod search;
 mod set;
 mod shell;

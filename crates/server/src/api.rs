@@ -9,6 +9,7 @@ mod machine;
 mod memory;
 mod metrics;
 mod needs;
+mod reviews;
 mod runs;
 mod trails;
 mod workspace;
@@ -20,6 +21,7 @@ pub fn register(routes: &mut Routes) {
     runs::register(routes);
     events::register(routes);
     needs::register(routes);
+    reviews::register(routes);
     definitions::register(routes);
     extensions::register(routes);
     memory::register(routes);

@@ -23,6 +23,7 @@ mod models;
 mod page;
 mod parts;
 mod projects;
+mod review;
 mod run;
 mod runs;
 mod trail;

@@ -17,6 +17,7 @@ use super::{Confined, Perimeter, Purpose, furnish, rules};
 use crate::agent::is_kept_workspace;
 use crate::egress::{EgressLog, SandboxNetwork};
 use crate::live::{self, Live, Running};
+use crate::review::checkout;
 use crate::{HarnessError, Listening, Remembered, Settings, authored, models, undo};
 
 /// The trail's attestation lists this many paths of each kind, and counts the rest.
@@ -88,8 +89,13 @@ impl Confined {
         let mut masker = models::masker(config);
         let mut environment = Environment::new(&plan, Recorder::user());
         Leash::variables().for_each(|(name, value)| environment.set(name, value));
-        // A helper program's caches go when its workspace does.
-        let cache = if purpose.is_apart {
+        let is_checkout = checkout::is_checkout(&places.state, &project.workspace);
+        if is_checkout {
+            // This outranks the repository's own configuration, which hook managers change.
+            environment.set("GIT_CONFIG_PARAMETERS", "'core.hooksPath=/dev/null'");
+        }
+        // The caches of a helper program or a checkout go when its workspace does.
+        let cache = if purpose.is_apart || is_checkout {
             project.workspace.with_file_name("cache")
         } else {
             places.state.join("caches").join(&id)

@@ -27,11 +27,21 @@ const GIT: &str = r#"GIT_TERMINAL_PROMPT=0 LC_ALL=C exec git -c core.hooksPath=/
     -c "http.extraHeader=${LOGIN:+Authorization: Basic $LOGIN}" "$@""#;
 /// Someone else's repository is safe to read in the sandbox.
 const UPLOAD_PACK: &str = "--upload-pack=git -c safe.directory='*' upload-pack";
+const RECEIVE_PACK: &str = "--receive-pack=git -c safe.directory='*' receive-pack";
 
 pub(crate) struct Mirror<'a> {
     settings: &'a Settings,
     source: &'a Datasource,
     remote: Remote,
+}
+
+/// What git's sandbox has of the origin.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    /// Neither a way to it nor its login.
+    Absent,
+    Readable,
+    Writable,
 }
 
 /// git at work on a mirror, which no other process changes meanwhile.
@@ -65,21 +75,25 @@ impl<'a> Mirror<'a> {
 
     /// Checks that the origin answers and has the branch.
     pub(super) fn probe(&self) -> Result<(), HarnessError> {
-        self.with_git(|git| git.probe())
+        self.with_git(Origin::Readable, |git| git.probe())
     }
 
     pub(crate) fn with_git<T>(
         &self,
+        access: Origin,
         work: impl FnOnce(&Git<'_>) -> Result<T, HarnessError>,
     ) -> Result<T, HarnessError> {
         let Self { settings, source, .. } = self;
         let folder = folder(&settings.places, &source.name);
         let _lock = lock(&folder)?;
         let (mut grants, mut secrets) = (Grants::default(), Vec::new());
-        grants.read.extend(self.local_origin()?);
         let origin = match &self.remote {
+            _ if access == Origin::Absent => String::new(),
             Remote::Local(_) => {
-                let url = grants.read.iter().flat_map(url::Url::from_file_path).next();
+                let paths =
+                    if access == Origin::Writable { &mut grants.write } else { &mut grants.read };
+                paths.extend(self.local_origin()?);
+                let url = paths.iter().flat_map(url::Url::from_file_path).next();
                 url.map(String::from).unwrap_or_default()
             }
             Remote::Web(endpoint, url) => {
@@ -127,6 +141,14 @@ impl Git<'_> {
         Ok(self.run(&["rev-parse", "--verify", FETCHED])?.trim().to_owned())
     }
 
+    /// Moves one ref of the origin forward to `commit`, or makes it.
+    pub(crate) fn push(&self, commit: &str, reference: &str) -> Result<(), HarnessError> {
+        let is_local = self.origin.starts_with("file:");
+        let receiver = if is_local { RECEIVE_PACK } else { "--receive-pack=git-receive-pack" };
+        let moved = format!("{commit}:{reference}");
+        self.run(&["push", "--quiet", "--no-follow-tags", receiver, &self.origin, &moved]).map(drop)
+    }
+
     fn probe(&self) -> Result<(), HarnessError> {
         let found = self.run(&["ls-remote", self.upload_pack(), &self.origin, &self.wanted])?;
         if found.lines().any(|it| it.split_once('\t').is_some_and(|it| it.1 == self.wanted)) {
@@ -149,9 +171,19 @@ impl Git<'_> {
     }
 
     pub(crate) fn output(&self, arguments: &[&str]) -> Result<Vec<u8>, HarnessError> {
-        let start = ["/bin/sh", "-c", GIT, "git", "--git-dir", REPOSITORY];
+        self.script(GIT, &[&["--git-dir", REPOSITORY], arguments].concat(), b"")
+    }
+
+    /// Runs a shell script in [`Self::workspace`], and gives what it printed.
+    pub(crate) fn script(
+        &self,
+        script: &str,
+        arguments: &[&str],
+        input: &[u8],
+    ) -> Result<Vec<u8>, HarnessError> {
+        let start = ["/bin/sh", "-c", script, "git"];
         let command = start.iter().chain(arguments).map(OsString::from).collect();
-        let ran = self.confined.sandbox.capture(command, b"", LIMITS)?;
+        let ran = self.confined.sandbox.capture(command, input, LIMITS)?;
         let output = String::from_utf8_lossy(&ran.output);
         let problem = match ran.ending {
             Ending::Exited(0) => return Ok(ran.output),
@@ -171,7 +203,12 @@ impl Git<'_> {
         let refused = hints::line(&self.confined.hints(None)).map(|it| format!("; refused: {it}"));
         Err(HarnessError::invalid(
             format!("git failed: {problem}{}", refused.unwrap_or_default()),
-            "check the source's location and token, and that the repository can be reached",
+            match self.origin.is_empty() {
+                true => "correct what git names, and try again",
+                false => {
+                    "check the source's location and token, and that the repository can be reached"
+                }
+            },
         ))
     }
 }

@@ -11,7 +11,7 @@ use sentinel_guard::Places;
 use serde::{Deserialize, Serialize};
 
 use super::mirror::{FETCHED, Git};
-use super::{Datasource, Mirror, folder};
+use super::{Datasource, Mirror, Origin, folder};
 use crate::confined::new_id;
 use crate::store::make_private;
 use crate::{HarnessError, Settings, kept};
@@ -54,7 +54,7 @@ impl Datasource {
         }
         let (places, id) = (&settings.places, new_id()?);
         let all = snapshots(places, self);
-        Mirror::of(settings, self)?.with_git(|git| {
+        Mirror::of(settings, self)?.with_git(Origin::Readable, |git| {
             settings.record_change(format!("sync the datasource {}", self.name))?;
             let (commit, next) = (git.fetch(self.history)?, git.workspace.join("next"));
             let built = kept::discard(&next).and_then(|()| build(git, &next, self.history));

@@ -5,7 +5,7 @@ use sentinel_policy::text;
 use crate::memory::{self, Note};
 use crate::task::Role;
 use crate::tools::{Bench, LOAD_SKILL};
-use crate::{Agent, HarnessError, Skill, soul};
+use crate::{Agent, HarnessError, Skill, review, soul};
 
 /// The most of any one file that the prompt holds.
 const MAX_SECTION_BYTES: usize = 16 << 10;
@@ -37,6 +37,18 @@ pub(super) fn compose(bench: &Bench<'_>) -> Result<String, HarnessError> {
             "What you have written about yourself",
             &soul::read(&soul::own_file(places, &agent.name))?,
         ),
+    }
+    if let Some(codebase) = cast.codebase() {
+        add(
+            "Your checkout",
+            &format!(
+                "Your directory is a git checkout of `{codebase}` for this run alone, on the branch {}. Stay on that branch. \
+                 The directory is removed when the run ends, so commit your work, and then call `request_review`. \
+                 There is no remote, and you must not add one: the operator reviews and pushes. Hooks do not run. \
+                 If a build is refused a host, report that host.",
+                review::branch(&agent.name, bench.run)
+            ),
+        );
     }
     add("The operator", &soul::read(&soul::operator_file(places))?);
     let skills = confined.skills.iter().flat_map(|(name, _)| Skill::load(places, name));

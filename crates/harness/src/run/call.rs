@@ -100,6 +100,7 @@ impl<'a> Driver<'a> {
             Admission::Held(action, finding) => match bench.preview(&prepared)? {
                 Ok(preview) => Decided::Held(PendingApproval {
                     id: new_id()?,
+                    directory: bench.confined.sandbox.plan().workspace().display().to_string(),
                     call: open.number,
                     subject: prepared.subject(),
                     digest: action.digest(),

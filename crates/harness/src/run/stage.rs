@@ -1,6 +1,7 @@
 //! Sets the stage for a stretch of a run, with its model, sandbox and tools, and clears it after.
 
 use std::fs;
+use std::path::Path;
 
 use sentinel_guard::record;
 use sentinel_policy::text;
@@ -17,6 +18,7 @@ use crate::cast::Cast;
 use crate::confined::{Confined, Purpose};
 use crate::event::{Event, Status};
 use crate::exec::Preset;
+use crate::review::checkout;
 use crate::task::Role;
 use crate::tools::{Background, Bench, Toolset, native};
 
@@ -88,6 +90,15 @@ impl Run {
     ) -> Result<Confined, HarnessError> {
         let (settings, mut perimeter) = (session.settings, self.task.perimeter.clone());
         perimeter.grants.write.extend(cast.prepare_workspaces(settings)?);
+        let shared = parent.map(|it| it.sandbox.plan().workspace()).filter(|it| {
+            self.task.role != Role::Principal && checkout::is_checkout(&settings.places.state, it)
+        });
+        let own = cast.codebase().map(|codebase| {
+            checkout::prepare(settings, &self.store, &self.id, &cast.agent.name, codebase)
+        });
+        let checkout = own.transpose()?.or(shared.map(Path::to_owned));
+        let is_checkout = checkout.is_some();
+        perimeter.workspace = checkout.unwrap_or(perimeter.workspace);
         preset.map(|it| it.widen(&mut perimeter, &[], settings)).transpose()?;
         let (outputs, speaker) = (self.store.directory(&self.id), self.task.speaker());
         let purpose = Purpose {
@@ -100,10 +111,14 @@ impl Run {
             parent,
             preset,
             // Members and subagents work where their parent does, whose record covers them.
-            undo: settings.config.undo != Some(false) && self.task.role == Role::Principal,
+            undo: settings.config.undo != Some(false)
+                && self.task.role == Role::Principal
+                && !is_checkout,
             ..Purpose::default()
         };
-        Confined::start(launch, settings, &perimeter, &purpose)
+        let confined = Confined::start(launch, settings, &perimeter, &purpose)?;
+        cast.codebase().map(|_| checkout::overlook_hidden(&confined)).transpose()?;
+        Ok(confined)
     }
 
     /// Notes what this stretch runs under, and what an earlier one has left unaccounted for.
@@ -175,6 +190,11 @@ impl Run {
         let (frontend, closed) = (session.frontend, confined.close(&self.id));
         closed.warnings.into_iter().for_each(|text| self.note(Event::Warning { text }, frontend));
         self.conclude(session, driven);
+        if self.state.status().has_ended()
+            && let Some(text) = checkout::reap(session.settings, &self.store, &self.id)
+        {
+            self.note(Event::Warning { text }, frontend);
+        }
         let stored = self.store_events();
         closed
             .gate

@@ -101,6 +101,7 @@ impl Run {
                     let message = format!("the step `{}` needs approval", step.key());
                     let pending = PendingApproval {
                         id: new_id()?,
+                        directory: self.task.perimeter.workspace.display().to_string(),
                         call: open.number,
                         tool: open.call.name,
                         subject: step.key().to_owned(),

@@ -7,7 +7,7 @@ use sentinel_policy::{Finding, Reason, text};
 
 use super::{
     Asks, Tool, ask, authored, background, datasource, delegate, fetch, files, introspect, invalid,
-    manage, mcp, memory, search, shell, skill, soul,
+    manage, mcp, memory, review, search, shell, skill, soul,
 };
 use crate::Settings;
 use crate::cast::Cast;
@@ -43,7 +43,7 @@ pub(crate) const NAMES: &[&str] = &[
     "list_agents",
     "list_runs",
     "find_tools",
-    "request_review",
+    review::REQUEST_REVIEW,
 ];
 
 /// The tools for files, commands, pages and memory.
@@ -77,6 +77,7 @@ impl Toolset {
             memory::tools(),
             ask::tools(),
             soul::tools(cast),
+            review::tools(cast),
             delegate::tools(settings, cast),
             manage::tools(cast),
             introspect::tools(settings, cast),
@@ -87,7 +88,7 @@ impl Toolset {
         ];
         let is_granted = |tool: &Tool| match tool.spec.name.as_str() {
             "command_output" | "stop_command" => cast.has_tool("run_command"),
-            skill::LOAD_SKILL => true,
+            skill::LOAD_SKILL | review::REQUEST_REVIEW => true,
             "delegate" if cast.led().is_some() => true,
             name => cast.has_tool(name) || tool.asks == Asks::Never && !cast.agent.tools.is_empty(),
         };

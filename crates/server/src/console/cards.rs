@@ -74,7 +74,7 @@ fn approval(call: &Call, need: &Need, pending: &PendingApproval) -> Result<Marku
         .filter(|it| it.tool.ends_with("_file"))
         .and_then(|it| it.subject.as_ref());
     let subject = resolved
-        .filter(|it| Path::new(it) != Path::new(&need.workspace).join(subject))
+        .filter(|it| Path::new(it) != Path::new(&pending.directory).join(subject))
         .unwrap_or(subject);
     let is_diff = preview != subject && preview.contains("\n@@ ");
     let target = html! { @if preview != subject && !subject.is_empty() && !subject.contains('\n') { code { (exact(subject)) } } };
@@ -84,7 +84,7 @@ fn approval(call: &Call, need: &Need, pending: &PendingApproval) -> Result<Marku
         @if is_diff { (parts::diff(preview)) } @else { pre.command { (exact(preview)) } }
         (parts::facts([
             ("Target", target),
-            ("Directory", html! { code { (exact(&need.workspace)) } }),
+            ("Directory", html! { code { (exact(&pending.directory)) } }),
             ("Why it asks", html! { (quoted(&finding.message)) (advice) " " (parts::rule(finding)) }),
             ("Bound to", html! { code title=(digest) { (digest.short()) } span.quiet { " Any change to the action voids the approval." } }),
         ]))

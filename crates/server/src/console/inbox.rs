@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 use sentinel_harness::cron::Firing;
+use sentinel_harness::review::Review;
 use sentinel_harness::{Name, RunFilter, Settled, Status, live, models};
 use sentinel_host::tokens::Role::Viewer;
 
@@ -9,6 +10,7 @@ use super::act::Act;
 use super::cards::{self, card};
 use super::page::{Fragment, Page};
 use super::parts::{self, pill};
+use super::review;
 use crate::call::Call;
 use crate::fault::Result;
 use crate::input::Nothing;
@@ -28,7 +30,7 @@ pub fn register(routes: &mut Routes) {
             Some(Settled { by: Some(by), answer: Some(answer) }) => {
                 html! { b.verb { (answer) } " by " (by) }
             }
-            _ => html! { "This no longer waits" },
+            _ => review::fate(call, call.text("card")).unwrap_or(html! { "This no longer waits" }),
         }))
     });
 }
@@ -36,6 +38,7 @@ pub fn register(routes: &mut Routes) {
 pub fn count(call: &Call) -> Result<usize> {
     Ok(call.store.count_needs()? as usize
         + call.store.failed_jobs(&call.settings)?.len()
+        + Review::pending(&call.store)?.len()
         + connections(call).len())
 }
 
@@ -53,10 +56,11 @@ fn inbox(call: &Call, _: Nothing) -> Result<Page> {
         p.quiet.keys { "Nothing here goes ahead until someone answers. " span { kbd { "j" } kbd { "k" } " move, " kbd { "a" } " approves, " kbd { "d" } " denies or answers." } }
         div.cards data-steady {
             @for need in &needs { (cards::need(call, need)?) }
+            @for pending in Review::pending(&call.store)?.iter().take(SHOWN as usize) { (review::card(call, pending)?) }
             @for (run, host) in connections(call) { (connection(call, &run, &host)) }
             @for (job, firing) in call.store.failed_jobs(&call.settings)? { (failure(call, &job, &firing)?) }
         }
-        div.calm { (parts::empty("Nothing needs you", html! { "Approvals, questions and failed jobs appear here as they come. " a href="#/chat" { "Give an agent a task" } "." })) }
+        div.calm { (parts::empty("Nothing needs you", html! { "Approvals, questions, reviews and failed jobs appear here as they come. " a href="#/chat" { "Give an agent a task" } "." })) }
         @if more > 0 { p.quiet { (more) " more appear as you answer these." } }
         @if !running.is_empty() { (parts::section("running", "Running now", parts::runs(&running))) }
         @else if !latest.is_empty() { (parts::section("latest", "Latest runs", parts::runs(&latest))) }

@@ -32,6 +32,8 @@ const RESERVED: &[&str] = &[
     "skill add|accept|learn|remove",
     "tool|tools add|trust|test|secret|install-reqs|remove",
     "mcp add|trust|test|enable|disable|remove",
+    "datasource add|sync|remove",
+    "review push|reject|comment",
 ];
 
 const READING: [&str; 3] =
@@ -82,7 +84,7 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
         || first.is_some_and(|it| {
             has(
                 "policy config leash secret model muzzle cron workflow service agent team memory \
-                 skill tool tools mcp",
+                 skill tool tools mcp datasource review",
                 it,
             )
         }) && is_computed(operands.next())
