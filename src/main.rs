@@ -16,6 +16,7 @@ mod guard;
 mod leash;
 mod mcp;
 mod memory;
+mod moving;
 mod muzzle;
 mod output;
 mod perimeter;
@@ -129,6 +130,12 @@ enum Command {
     Datasource(datasource::DatasourceCommand),
     /// Read, push or reject the branches that runs make in codebases
     Review(review::ReviewCommand),
+    /// Move in from OpenClaw or Hermes
+    #[command(subcommand)]
+    Import(moving::ImportCommand),
+    /// Export or import an agent or a team as a .sentinelpkg
+    #[command(subcommand)]
+    Package(moving::PackageCommand),
     /// Show what a run changed in its workspace
     Diff(undo::Diff),
     /// Take back what a run changed in its workspace
@@ -201,6 +208,8 @@ fn main() -> ExitCode {
         Some(Command::Mcp(command)) => command.run(),
         Some(Command::Datasource(command)) => command.run(),
         Some(Command::Review(command)) => command.run(),
+        Some(Command::Import(command)) => command.run(),
+        Some(Command::Package(command)) => command.run(),
         Some(Command::Diff(command)) => command.run(),
         Some(Command::Undo(command)) => command.run(),
         Some(Command::Memory(command)) => command.run(),

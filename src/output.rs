@@ -140,6 +140,17 @@ pub fn saved<T: Definition>(
     ))
 }
 
+/// Never replaces a file, and leaves none that is cut short.
+pub fn new_file(path: &std::path::Path, content: &[u8]) -> anyhow::Result<()> {
+    let written = std::fs::File::create_new(path).and_then(|mut file| {
+        file.write_all(content).inspect_err(|_| _ = std::fs::remove_file(path))
+    });
+    written.map_err(|cause| {
+        let path = path.display();
+        anyhow::anyhow!("cannot write `{path}`: {cause}\n help: name a new file with `--output`")
+    })
+}
+
 /// The last line of a command that has worked.
 pub fn done(what: impl Display) -> anyhow::Result<ExitCode> {
     Ok(line(what).map(|()| ExitCode::SUCCESS)?)

@@ -1,7 +1,5 @@
 //! `sentinel review`.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -74,14 +72,7 @@ impl ReviewCommand {
                 let review = find(&run)?;
                 let file = output.unwrap_or_else(|| format!("{}.patch", review.run_id).into());
                 let patch = review.recover(settings, store)?;
-                File::create_new(&file).and_then(|mut it| it.write_all(&patch)).map_err(
-                    |cause| {
-                        anyhow::anyhow!(
-                            "cannot write `{}`: {cause}\n help: name a new file with `--output`",
-                            file.display()
-                        )
-                    },
-                )?;
+                output::new_file(&file, &patch)?;
                 return output::done(format_args!(
                     "wrote `{}`, for `git apply` on {}",
                     file.display(),

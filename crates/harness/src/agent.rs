@@ -196,6 +196,15 @@ impl Agent {
         }
     }
 
+    /// Whether its `tools` cover this name.
+    pub fn has_tool(&self, tool: &str) -> bool {
+        self.tools.iter().any(|it| it.covers(tool))
+    }
+
+    pub fn builtin_tools(&self) -> Vec<&'static str> {
+        crate::tools::NAMES.iter().copied().filter(|it| self.has_tool(it)).collect()
+    }
+
     pub fn is_cli_runtime(&self) -> bool {
         self.model.0.as_deref().and_then(sentinel_guard::Client::named).is_some()
     }

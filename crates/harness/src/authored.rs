@@ -208,6 +208,11 @@ impl Authored {
         Self::load(places, id)
     }
 
+    /// Whether these files would make a tool. Nothing is saved.
+    pub fn check_files(places: &Places, id: &ToolId, files: &Bundle) -> Result<(), HarnessError> {
+        Self::of(places, id, id.name.as_ref(), files.clone()).map(drop)
+    }
+
     /// All that a person who trusts the tool agrees to.
     pub fn review(&self) -> String {
         let line = |(name, host): &(_, _)| format!("It can use the secret {name} at {host}.\n");

@@ -17,7 +17,7 @@ const MAX_FILES: usize = 1000;
 const MAX_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 16;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Bundle {
     files: BTreeMap<String, Vec<u8>>,
     bytes: usize,

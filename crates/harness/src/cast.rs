@@ -43,10 +43,8 @@ impl Cast {
     pub(crate) fn has_tool(&self, tool: &str) -> bool {
         let narrowed =
             if let Role::Subagent(it) = &self.task.role { Some(&it.tools) } else { None };
-        [&self.agent.tools]
-            .into_iter()
-            .chain(narrowed)
-            .all(|list| list.iter().any(|it| it.covers(tool)))
+        self.agent.has_tool(tool)
+            && narrowed.is_none_or(|list| list.iter().any(|it| it.covers(tool)))
     }
 
     /// The model to ask for. Without one, the leaders' default applies.

@@ -64,6 +64,12 @@ impl Skill {
         Self::shelve(settings, name, files, false, replace)
     }
 
+    /// The skill that these files would be. Nothing is saved.
+    pub fn check(name: &Name, files: &Bundle) -> Result<Self, HarnessError> {
+        let bytes = files.files().get(FILE).map_or(&[][..], Vec::as_slice);
+        Self::parse(&Path::new(&**name).join(FILE), Some(name), bytes)
+    }
+
     /// Makes a skill of a draft, if its text is still the one that the person read.
     pub fn accept(settings: &Settings, name: &Name, read: Digest) -> Result<(), HarnessError> {
         let (places, folder) = (&settings.places, Self::folder(&settings.places, name));

@@ -96,7 +96,7 @@ impl Team {
         Ok(sentinel_guard::replace(&self.guidelines_file(&settings.places), text)?)
     }
 
-    fn guidelines_file(&self, places: &Places) -> PathBuf {
+    pub fn guidelines_file(&self, places: &Places) -> PathBuf {
         Self::file(places, &self.name).with_file_name("guidelines.md")
     }
 }

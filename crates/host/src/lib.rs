@@ -12,6 +12,7 @@ mod endpoint;
 mod error;
 pub mod hosts;
 pub mod keys;
+pub mod moving;
 pub mod rules;
 pub mod setup;
 pub mod status;

@@ -8,6 +8,7 @@ mod guardrails;
 mod machine;
 mod memory;
 mod metrics;
+mod moving;
 mod needs;
 mod reviews;
 mod runs;
@@ -25,6 +26,7 @@ pub fn register(routes: &mut Routes) {
     definitions::register(routes);
     extensions::register(routes);
     memory::register(routes);
+    moving::register(routes);
     workspace::register(routes);
     guardrails::register(routes);
     trails::register(routes);

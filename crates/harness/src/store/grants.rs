@@ -51,7 +51,7 @@ impl Store {
         settings.record_change(format!("revoke the grant {id}"))
     }
 
-    pub(crate) fn revoke_all(&self, agent: &str) -> Result<(), HarnessError> {
+    pub fn revoke_all(&self, agent: &str) -> Result<(), HarnessError> {
         Ok(self.connection.execute("DELETE FROM grants WHERE agent = ?", [agent]).map(drop)?)
     }
 

@@ -34,6 +34,8 @@ const RESERVED: &[&str] = &[
     "mcp add|trust|test|enable|disable|remove",
     "datasource add|sync|remove",
     "review push|reject|comment",
+    "import openclaw|hermes",
+    "package import",
 ];
 
 const READING: [&str; 3] =
@@ -84,7 +86,7 @@ pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
         || first.is_some_and(|it| {
             has(
                 "policy config leash secret model muzzle cron workflow service agent team memory \
-                 skill tool tools mcp datasource review",
+                 skill tool tools mcp datasource review import package",
                 it,
             )
         }) && is_computed(operands.next())
