@@ -4,7 +4,7 @@ use sentinel_testkit::{Machine, Run, Server, Turn, Web};
 use serde_json::{Value, json};
 
 use crate::codebases::{attach, commit, serve};
-use crate::troupe::{first_run, listed, ok, refused};
+use crate::troupe::{calls, first_run, listed, ok, refused, troupe};
 use crate::{ALL_AUTO, as_each_user, assert_has, machine, script};
 
 fn coder(machine: &Machine) {
@@ -188,4 +188,41 @@ fn a_branch_is_pushed_over_http_with_a_token_that_the_run_never_has() {
     call(&push, json!({"commit": review["base"]})).is(422);
     assert_eq!(call(&push, json!({"commit": review["commit"]})).is(200).json()["status"], "pushed");
     assert_has(&refs(machine), review["commit"].as_str().unwrap());
+}
+
+#[test]
+fn members_share_their_leaders_checkout_unless_they_have_a_codebase() {
+    let machine = &machine();
+    coder(machine);
+    ["lead --codebase code", "aide"]
+        .iter()
+        .for_each(|it| _ = ok(machine, &format!("agent create {it}")));
+    ok(machine, "team create crew --leader lead --members lead,aide,coder");
+    let to = |agent| ("delegate", json!({"agent": agent, "task": "go"}));
+    let _model = troupe(machine, ALL_AUTO, move |cue| match (cue.speaker(), cue.step()) {
+        ("lead", 0) => calls([to("aide"), to("coder")]),
+        ("aide" | "coder", 0) => add(cue.speaker()),
+        ("lead" | "coder", 1) => ask(),
+        _ => cue.report(),
+    });
+    ok(machine, "run --team crew work");
+    let reviews = listed(machine, "review list");
+    for (agent, line) in [("lead", " one\n+aide\n"), ("coder", " one\n+coder\n")] {
+        let review = reviews.as_array().unwrap().iter().find(|it| it["agent"] == agent).unwrap();
+        assert!(shown(machine, review["run_id"].as_str().unwrap(), "diff").ends_with(line));
+    }
+}
+
+#[test]
+fn a_branch_is_reviewed_and_pushed_in_the_reduced_mode_too() {
+    crate::properties::on(
+        |kernel| kernel.is_reduced,
+        |machine| {
+            coder(machine);
+            let (_, run) = work(machine, vec![add("two"), ask()]);
+            assert!(!has_checkout(machine, &run));
+            ok(machine, &format!("review push {run} {}", shown(machine, &run, "commit")));
+            assert_has(&refs(machine), &run);
+        },
+    );
 }

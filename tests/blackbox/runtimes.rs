@@ -253,3 +253,26 @@ fn a_jobs_folder_covers_only_what_a_client_really_writes_there() {
         });
     });
 }
+
+#[test]
+fn a_runtime_commits_in_a_checkout_and_asks_for_a_review() {
+    isolated(|| {
+        if !clients::are_installed() {
+            return;
+        }
+        for (runtime, tool) in
+            [(CLAUDE, "mcp__sentinel__request_review"), (CODEX, "mcp__sentinel/request_review")]
+        {
+            let commit = (runtime.shell)("echo two >> a.txt && git commit -qam Two");
+            let turns = vec![commit, Turn::call(tool, json!({"summary": "Two"}))];
+            runtime.with("tools: {run_command: auto}", turns, |machine, model| {
+                machine.write("../origin/a.txt", "one\n");
+                crate::codebases::attach(machine, "");
+                ok(machine, "agent update rex --codebase code");
+                sentinel(machine, "run --agent rex work").run().succeeds();
+                assert_has(&heard(model), "1 insertion");
+                assert_eq!(listed(machine, "review list")[0]["status"], "pending");
+            });
+        }
+    });
+}
