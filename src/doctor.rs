@@ -21,36 +21,39 @@ pub struct Doctor {
     /// Skip the call to the model
     #[arg(long)]
     no_probe: bool,
+    /// Having no model yet is no failure
+    #[arg(long, hide = true)]
+    no_model: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
+#[derive(Args)]
+pub struct Preflight {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Preflight {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        report(sentinel_host::preflight::checks(&Settings::load()?), self.json)
+    }
+}
+
 impl Doctor {
     pub fn without_probe() -> Self {
-        Self { no_probe: true, json: false }
+        Self { no_probe: true, no_model: false, json: false }
     }
 
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let mut checks = match Settings::load() {
+        let checks = match Settings::load() {
             Ok(settings) => self.checks(&settings)?,
             // Every other check depends on it.
             Err(error) => vec![Check::of("configuration", Err(error))],
         };
-        checks.sort_by_key(|check| check.status == Status::Fail);
-        if self.json {
-            output::json(&checks)?;
-        }
-        for Check { name, status, detail } in checks.iter().filter(|_| !self.json) {
-            let label =
-                if *status == Status::Fail { "FAIL".to_owned() } else { text::word(status) };
-            output::line(format_args!("{label:4}  {name}: {}", detail.replace('\n', "\n     ")))?;
-        }
-        Ok(if checks.iter().any(|check| check.status == Status::Fail) {
-            ExitCode::FAILURE
-        } else {
-            ExitCode::SUCCESS
-        })
+        report(checks, self.json)
     }
 
     fn checks(&self, settings: &Settings) -> anyhow::Result<Vec<Check>> {
@@ -67,11 +70,27 @@ impl Doctor {
             }));
         let is_hooked =
             |client| !matches!(install::health(places, client, &project), Ok(Health::Absent));
-        let is_required = !Client::ALL.into_iter().any(is_hooked);
+        let is_required = !self.no_model && !Client::ALL.into_iter().any(is_hooked);
         checks
             .extend(doctor::machine(settings, ModelChecks { probes: !self.no_probe, is_required }));
         Ok(checks)
     }
+}
+
+fn report(mut checks: Vec<Check>, as_json: bool) -> anyhow::Result<ExitCode> {
+    checks.sort_by_key(|check| check.status == Status::Fail);
+    if as_json {
+        output::json(&checks)?;
+    }
+    for Check { name, status, detail } in checks.iter().filter(|_| !as_json) {
+        let label = if *status == Status::Fail { "FAIL".to_owned() } else { text::word(status) };
+        output::line(format_args!("{label:4}  {name}: {}", detail.replace('\n', "\n     ")))?;
+    }
+    Ok(if checks.iter().any(|check| check.status == Status::Fail) {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
 fn policy(places: &Places, project: &Project) -> anyhow::Result<(Status, String)> {

@@ -15,8 +15,17 @@ use crate::{doctor, output, trails};
 
 #[derive(Args)]
 pub struct Init {
+    /// The agent CLI
+    #[arg(value_parser = client(), required_unless_present = "leash")]
+    client: Option<Client>,
+    /// Every project, and not just this one
+    #[arg(long)]
+    user: bool,
+    /// As root, make this machine a host whose agents run as this new user
+    #[arg(long, value_name = "USER", conflicts_with_all = ["client", "user", "workload"])]
+    pub leash: Option<sentinel_harness::Name>,
     #[command(flatten)]
-    target: Target,
+    layout: crate::system::Layout,
     /// Start from a policy that lists this stack's API hosts
     #[arg(long)]
     workload: Option<Stack>,
@@ -56,7 +65,15 @@ fn client() -> impl TypedValueParser<Value = Client> {
 
 impl Init {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let (places, Target { client, user }) = (trails::places()?, self.target);
+        let Some(client) = self.client else {
+            self.layout.install(self.leash.unwrap_or_default())?;
+            return if self.layout.dry_run {
+                Ok(ExitCode::SUCCESS)
+            } else {
+                crate::system::welcome(false)
+            };
+        };
+        let (places, user) = (trails::places()?, self.user);
         let workload = self.workload.map(|stack| match stack {
             Stack::GoogleWorkspace => Workload::GoogleWorkspace,
             Stack::Microsoft365 => Workload::Microsoft365,

@@ -26,6 +26,9 @@ pub enum LeashCommand {
         /// For every sandbox of this project, now and later
         #[arg(long, conflicts_with = "run")]
         always: bool,
+        /// As root on an installed host: let the leashed user's commands reach it at all
+        #[arg(long, conflicts_with_all = ["once", "always", "run"])]
+        machine: bool,
         /// This sandbox, when there are several
         #[arg(long, value_name = "ID")]
         run: Option<String>,
@@ -34,6 +37,9 @@ pub enum LeashCommand {
     Revoke {
         #[arg(value_name = "HOST[:PORT]")]
         host: HostRule,
+        /// As root on an installed host: take it off the machine's list
+        #[arg(long, conflicts_with = "run")]
+        machine: bool,
         /// Only from this sandbox
         #[arg(long, value_name = "ID")]
         run: Option<String>,
@@ -55,9 +61,15 @@ pub enum LeashCommand {
 
 impl LeashCommand {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        if let Self::Allow { host, machine: true, .. } | Self::Revoke { host, machine: true, .. } =
+            &self
+        {
+            return Ok(sentinel_host::system::list_host(host, matches!(self, Self::Allow { .. }))
+                .map(|()| ExitCode::SUCCESS)?);
+        }
         let (places, project) = (trails::places()?, Project::containing(Path::new("."))?);
         match self {
-            Self::Allow { host, once, always, run } => {
+            Self::Allow { host, once, always, run, .. } => {
                 let span = if always {
                     Span::Always
                 } else if once {
@@ -76,7 +88,7 @@ impl LeashCommand {
                     output::note(format_args!("Run {run} may reach {host}{once}."))
                 });
             }
-            Self::Revoke { host, run } => {
+            Self::Revoke { host, run, .. } => {
                 hosts::revoke(&places, Some(&project), run.as_deref(), &host)?;
                 output::note(format_args!("Revoked {host}."));
             }

@@ -31,12 +31,15 @@ mod service;
 mod setup;
 mod skill;
 mod status;
+mod system;
 mod team;
 mod terminal;
 mod token;
 mod tool;
 mod trails;
 mod undo;
+mod update;
+mod upkeep;
 mod workflow;
 
 use std::process::ExitCode;
@@ -173,13 +176,68 @@ enum Command {
     Status(status::Status),
     /// Check that everything is set up and working
     Doctor(doctor::Doctor),
+    /// Check the machine against its profile
+    Preflight(doctor::Preflight),
+    /// Show what the services have logged
+    Logs(system::Logs),
+    /// Copy the state into one file, while runs go on
+    Backup(upkeep::Backup),
+    /// Check a backup, and put it in place of the state
+    RestoreBackup(upkeep::Restore),
+    /// Remove the snapshots, outputs and caches that are past their limits
+    Gc(upkeep::Gc),
+    /// Install a newer version from the release server
+    Update(update::Update),
+    /// Manage add-ons from the release server
+    #[command(subcommand)]
+    Addon(update::AddonCommand),
+    /// Remove an installed host's services and firewall rule, and keep its data
+    Uninstall(system::Uninstall),
+    /// What systemd starts as the gateway
+    #[command(hide = true)]
+    Gateway,
+}
+
+impl Command {
+    /// These change what is root's, and keep out of the state.
+    fn is_for_root(&self) -> bool {
+        use leash::LeashCommand::{Allow, Revoke};
+        match self {
+            Self::Init(init) => init.leash.is_some(),
+            Self::Addon(command) => !matches!(command, update::AddonCommand::Register { .. }),
+            Self::Leash(Allow { machine, .. } | Revoke { machine, .. }) => *machine,
+            Self::Setup(_)
+            | Self::Config(_)
+            | Self::Model(_)
+            | Self::Update(_)
+            | Self::Logs(_)
+            | Self::Uninstall(_) => true,
+            _ => false,
+        }
+    }
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
     // `exec` passes its program's status on, so its own failure needs one that programs avoid.
     let failure = if matches!(cli.command, Some(Command::Exec(_))) { 125 } else { 1 };
-    let result = match cli.command {
+    let leaves_traces =
+        matches!(cli.command, Some(Command::Exec(_) | Command::Run(_) | Command::Chat(_)));
+    let result = dispatch(cli);
+    if leaves_traces {
+        upkeep::sweep_if_due();
+    }
+    result.unwrap_or_else(|error| {
+        output::note(format_args!("error: {error}"));
+        ExitCode::from(failure)
+    })
+}
+
+fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
+    if !cli.command.as_ref().is_some_and(Command::is_for_root) {
+        system::step_down()?;
+    }
+    match cli.command {
         Some(Command::Exec(command)) => command.run(),
         Some(Command::Run(command)) => command.run(),
         Some(Command::Chat(command)) => command.run(),
@@ -228,14 +286,19 @@ fn main() -> ExitCode {
         Some(Command::Usage(command)) => command.run(),
         Some(Command::Status(command)) => command.run(),
         Some(Command::Doctor(command)) => command.run(),
+        Some(Command::Preflight(command)) => command.run(),
+        Some(Command::Logs(command)) => command.run(),
+        Some(Command::Backup(command)) => command.run(),
+        Some(Command::RestoreBackup(command)) => command.run(),
+        Some(Command::Gc(command)) => command.run(),
+        Some(Command::Update(command)) => command.run(),
+        Some(Command::Addon(command)) => command.run(),
+        Some(Command::Uninstall(command)) => command.run(),
+        Some(Command::Gateway) => match sentinel_host::gateway::serve()? {},
         None if cli.report => cli.options.run(),
         None if cli.verify_audit => {
             audit::Verify::of_agent(cli.options.agent, cli.options.json).run()
         }
         None => Cli::command().print_help().map(|()| ExitCode::from(2)).map_err(Into::into),
-    };
-    result.unwrap_or_else(|error| {
-        output::note(format_args!("error: {error}"));
-        ExitCode::from(failure)
-    })
+    }
 }

@@ -12,15 +12,17 @@ use sentinel_muzzle::ollama::Pulling;
 use sentinel_policy::text;
 
 use crate::doctor::Doctor;
-use crate::{config, output};
+use crate::{config, output, system};
 
 const BAR_WIDTH: usize = 30;
 
 #[derive(Args)]
 pub struct Setup {
-    /// The head agent's name. No Linux user is made: agents run confined under yours
+    /// The head agent's name. As root, this also makes the machine a host, with a user of that name
     #[arg(long, value_name = "NAME")]
     leash: Option<String>,
+    #[command(flatten)]
+    layout: system::Layout,
     /// ollama (the default), openai, anthropic or gemini
     #[arg(long, value_parser = config::provider)]
     provider: Option<Provider>,
@@ -56,11 +58,23 @@ impl Setup {
                 "warning: other users can see `--api-key`; prefer `SENTINEL_MODEL_API_KEY`",
             );
         }
-        let agent = self.leash.or_else(|| person.ask("Name of the head agent [unchanged]: "));
+        let may_install = sentinel_host::system::is_administrator();
+        let prompt = if may_install {
+            "Name of the head agent and its new Linux user [none]: "
+        } else {
+            "Name of the head agent [unchanged]: "
+        };
+        let agent = self.leash.or_else(|| person.ask(prompt));
         if agent.as_ref().is_some_and(|it| {
             it.is_empty() || !it.chars().all(|it| it.is_alphanumeric() || "-_".contains(it))
         }) {
             bail!("that is not a name for an agent\n help: use letters, digits, `-` and `_`");
+        }
+        if let Some(user) = agent.as_ref().filter(|_| may_install || self.layout.is_given()) {
+            self.layout.install(user.parse()?)?;
+            if self.layout.dry_run {
+                return Ok(ExitCode::SUCCESS);
+            }
         }
         let asked = || person.ask("Provider: ollama, openai, anthropic or gemini [ollama]: ");
         let provider =
@@ -81,13 +95,17 @@ impl Setup {
         let wanted =
             Wanted { agent, alias, provider, model, endpoint: self.endpoint, key: self.api_key };
         let file = setup::run(&wanted, &mut person)
-            .map_err(|error| anyhow!("{error}\nnothing was saved"))?;
+            .map_err(|error| anyhow!("{error}\nno model was saved"))?;
         output::line(format_args!(
             "`{}` answers, and is now the default in {}\ntry it with `sentinel run 'Summarise this project'`\n",
             wanted.alias,
             file.path().display()
         ))?;
-        Doctor::without_probe().run()
+        if may_install && file.settings()?.is_of_host() {
+            system::welcome(true)
+        } else {
+            Doctor::without_probe().run()
+        }
     }
 }
 

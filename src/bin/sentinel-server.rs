@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use sentinel_harness::{Face, Journal, Settings};
+use sentinel_host::release::Checked;
 use sentinel_policy::text;
 use sentinel_server::{Listen, Server, link};
 
@@ -42,6 +43,9 @@ fn serve(face: Face, listen: &Listen) -> anyhow::Result<std::convert::Infallible
             let link = link::login(&Settings::load()?, Some(url))?;
             println!("The console is at {url}\nLog in with this link, which works once: {link}");
         }
+    }
+    if face == Face::Web {
+        std::thread::Builder::new().spawn::<_, ()>(|| Checked::watch())?;
     }
     Ok(server.serve()?)
 }

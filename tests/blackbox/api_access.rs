@@ -12,6 +12,7 @@ use crate::{assert_has, machine};
 const OPERATORS: &str = "chat steer cancel resume stop undo run approve deny answer extend grants dismiss learn notes note sync workspace revoke reviews";
 const ADMINS_READ: &[&str] = &[
     "/api/tokens",
+    "/api/backups",
     "/file",
     "/api/config",
     "/api/config/{key}",

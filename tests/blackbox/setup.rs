@@ -45,7 +45,7 @@ fn setup_saves_only_a_key_that_works_and_no_sandbox_can_read_it() {
         ];
         machine.sentinel(&arguments).arg(model.0.url()).env("SENTINEL_MODEL_API_KEY", key).run()
     };
-    setup("wrong").exits(1).says("401").says("nothing was saved");
+    setup("wrong").exits(1).says("401").says("no model was saved");
     assert_eq!(config(&machine), before);
     assert_has(&setup(KEY).succeeds().stdout, "ok    upstream gpt-4.1");
     setup(KEY).succeeds();

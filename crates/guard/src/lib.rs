@@ -26,7 +26,7 @@ pub use error::GuardError;
 pub use facts::DiskFacts;
 pub use files::{read_text, read_yaml, replace};
 pub use gate::{Admission, Approval, Clearance, Gate, Permit};
-pub use places::Places;
+pub use places::{Places, SYSTEM_DIRECTORY};
 pub use project::{Extra, Project};
 pub use recorder::{Identity, Recorder};
 pub use standing::{Level, Standing};

@@ -12,7 +12,7 @@ use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use crate::files::real;
 use crate::{GuardError, read_yaml};
 
-const SYSTEM_DIRECTORY: &str = "/etc/sentinel";
+pub const SYSTEM_DIRECTORY: &str = "/etc/sentinel";
 const CONFIG_NAME: &str = "sentinel.yaml";
 
 /// All absolute and free of symlinks.

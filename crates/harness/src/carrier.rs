@@ -12,7 +12,9 @@ use sentinel_guard::Places;
 
 use crate::interrupt::lock;
 use crate::store::{RunFilter, make_private};
-use crate::{Frontend, HarnessError, Run, Session, Settings, Status, Store, Task, cron, notify};
+use crate::{
+    Frontend, HarnessError, Run, Session, Settings, Status, Store, Task, cron, gc, notify,
+};
 
 const MAIL_TIME: Duration = Duration::from_millis(250);
 const ROUND_TIME: Duration = Duration::from_secs(1);
@@ -65,6 +67,13 @@ impl Carrier {
             Ok(cron::fire_due(settings, store, |run| this.carry(run)))
         })?;
         carrier.repeat(settings, || thread::sleep(ROUND_TIME), notify::send_due)?;
+        let sweep = |settings: &Settings, _: &Store| {
+            gc::is_due(settings)
+                .then(|| gc::collect(settings, false))
+                .transpose()
+                .map(|_| Vec::new())
+        };
+        carrier.repeat(settings, || thread::sleep(Duration::from_secs(3600)), sweep)?;
         Ok(carrier)
     }
 

@@ -5,7 +5,8 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use sentinel_guard::{GuardError, Identity, Places, Recorder, read_yaml, record};
+use sentinel_guard::{GuardError, Identity, Places, Recorder, SYSTEM_DIRECTORY, read_yaml, record};
+use sentinel_leash::machine;
 use sentinel_muzzle::{Dialect, Overrides, Price, Provider};
 use sentinel_policy::document::{Document, Enforcement, Grants, Rules};
 use sentinel_policy::yaml::{self, or_default};
@@ -78,18 +79,20 @@ pub(crate) struct Config {
     #[serde(deserialize_with = "or_default")]
     sandbox: Grants,
 
-    // This release does not provide it. Asking for it is reported.
     leashed_user: Option<String>,
-
-    // Checked, and without effect in this release.
-    run_mirror: Option<bool>,
     phone_home: Option<PhoneHome>,
+    release_url: Option<Url>,
+    release_key: Option<String>,
     backup_retention: Option<u32>,
+    #[serde(deserialize_with = "or_default")]
+    pub retention: crate::gc::Retention,
+    /// Accepted, and needless: the database is the only record.
+    run_mirror: Option<bool>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Profile {
+pub enum Profile {
     #[default]
     Development,
     Production,
@@ -134,15 +137,16 @@ pub struct ToolName(String);
 /// In bytes.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-struct Size(u64);
+pub(crate) struct Size(pub u64);
 
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
 pub(crate) struct Url(pub String);
 
-#[derive(Deserialize)]
+/// Whether the release server is contacted unasked, when asked, or never.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum PhoneHome {
+pub enum PhoneHome {
     Automatic,
     OnDemand,
     Disabled,
@@ -201,6 +205,54 @@ impl Settings {
         self.config.public_url.as_ref().map(|url| url.0.trim_end_matches('/'))
     }
 
+    pub fn profile(&self) -> Profile {
+        self.config.profile
+    }
+
+    pub fn leashed_user(&self) -> Option<&str> {
+        self.config.leashed_user.as_deref()
+    }
+
+    /// Whether these are the settings of an installed host.
+    pub fn is_of_host(&self) -> bool {
+        self.leashed_user().is_some()
+            && self.places.config.as_deref().and_then(Path::parent)
+                == Some(Path::new(SYSTEM_DIRECTORY))
+    }
+
+    /// Where the records and add-ons' settings are, which on an installed host are root's.
+    pub fn own_directory(&self) -> &Path {
+        if self.is_of_host() { Path::new(SYSTEM_DIRECTORY) } else { &self.places.state }
+    }
+
+    pub fn addon_config(&self, slug: &Name) -> PathBuf {
+        self.own_directory().join("addons").join(slug).with_extension("yaml")
+    }
+
+    pub fn phone_home(&self) -> PhoneHome {
+        if self.profile() == Profile::Airgapped {
+            PhoneHome::Disabled
+        } else {
+            self.config.phone_home.unwrap_or(PhoneHome::Automatic)
+        }
+    }
+
+    pub fn release_url(&self) -> Option<&str> {
+        self.config.release_url.as_ref().map(|it| it.0.as_str())
+    }
+
+    pub fn release_key(&self) -> Option<&str> {
+        self.config.release_key.as_deref()
+    }
+
+    pub fn backup_retention(&self) -> usize {
+        self.config.backup_retention.unwrap_or(7) as usize
+    }
+
+    pub fn has_run_mirror(&self) -> bool {
+        self.config.run_mirror.is_some()
+    }
+
     pub fn real_name(&self, name: &Name) -> Name {
         if &**name == agent::HEAD { self.head() } else { name.clone() }
     }
@@ -221,7 +273,7 @@ impl Settings {
             .collect()
     }
 
-    pub(crate) fn data_root(&self) -> Option<PathBuf> {
+    pub fn data_root(&self) -> Option<PathBuf> {
         let Places { config, home, .. } = &self.places;
         let base = config.as_deref().and_then(Path::parent).unwrap_or(home);
         self.config.data_root.as_ref().map(|it| sentinel_policy::path::absolute(it, base, home))
@@ -244,7 +296,7 @@ impl Settings {
 
     /// The protections that the configuration asks for, or switches off, and that a run will lack.
     /// A strict profile runs nothing without them.
-    pub(crate) fn gaps(&self) -> Result<Vec<&'static str>, HarnessError> {
+    pub fn gaps(&self) -> Result<Vec<&'static str>, HarnessError> {
         let config = &self.config;
         let is_other_user = |user: &String| *user != Recorder::user();
         let gaps = [
@@ -268,6 +320,22 @@ impl Settings {
             }),
             _ => Ok(gaps),
         }
+    }
+
+    /// A strict profile starts a sandbox only with the gateway and the firewall behind it.
+    pub(crate) fn require_depth(&self) -> Result<(), HarnessError> {
+        let cause = match machine::is_in_use() {
+            _ if self.config.profile == Profile::Development => return Ok(()),
+            true => machine::ask_broker(&machine::Favour::Firewall)
+                .err()
+                .map(|it| format!("the firewall's rule cannot be confirmed ({it})")),
+            false => Some("this is not the leashed user of a running host".to_owned()),
+        };
+        cause.map_or(Ok(()), |cause| Err(HarnessError::Config {
+            file: self.places.config.clone().unwrap_or_default(),
+            problem: format!("{cause}, and a strict profile refuses that"),
+            help: "`sudo sentinel init --leash USER` installs and starts one; or set `profile: development`".to_owned(),
+        }))
     }
 
     /// The gap that the lack of user namespaces is.

@@ -47,6 +47,8 @@ pub struct Server {
     pub headers: BTreeMap<String, String>,
     /// Seconds for its start, and for each call.
     pub timeout: u64,
+    /// It came as an add-on, and gets the text of that add-on's configuration.
+    pub addon: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -59,6 +61,7 @@ impl Default for Server {
         Self {
             name: Name::default(),
             enabled: true,
+            addon: false,
             unattended: false,
             command: Vec::new(),
             env: BTreeMap::new(),

@@ -16,6 +16,8 @@ pub const PREFERRED_LOCAL_MODEL: &str = "qwen2.5:7b";
 pub const GENERAL_KEY: &str = "SENTINEL_MODEL_API_KEY";
 /// Where Codex sends its calls when it is logged in with a subscription.
 const CHATGPT: &str = "https://chatgpt.com/backend-api/codex";
+/// On an installed host, where root keeps the keys for the gateway.
+pub const SYSTEM_KEYS: &str = "/etc/sentinel/provider-keys";
 const KEYS_DIRECTORY: &str = "provider-keys";
 
 struct Hosted {
@@ -135,9 +137,42 @@ pub fn is_official(provider: Provider, endpoint: &str) -> bool {
     Hosted::of(provider).is_some_and(|hosted| host(endpoint) == host(hosted.endpoint))
 }
 
-/// Where an alias's key is stored: in the state directory, which no sandbox can read.
+/// Where an alias's key is stored. No sandbox can read it, nor can an installed host's leashed user.
 pub fn key_file(settings: &Settings, alias: &str) -> PathBuf {
-    settings.places.state.join(KEYS_DIRECTORY).join(Digest::of(alias).short())
+    let directory = if settings.is_of_host() {
+        SYSTEM_KEYS.into()
+    } else {
+        settings.places.state.join(KEYS_DIRECTORY)
+    };
+    directory.join(Digest::of(alias).short())
+}
+
+/// For the gateway: an alias with its stored key.
+pub fn held(settings: &Settings, alias: &str) -> Result<Model, HarnessError> {
+    let model = without_key(settings, alias)?;
+    let key = stored_key(settings, alias, &model.endpoint).ok_or_else(|| {
+        HarnessError::invalid(
+            format!("no key is stored for `{alias}` at its present endpoint"),
+            "store one with `sudo sentinel setup`",
+        )
+    })?;
+    Ok(Model { key: Some(Key::new(&key)), ..model })
+}
+
+/// With its key, or with the way to the gateway that has it.
+fn supplied(settings: &Settings, alias: &Alias) -> Result<Model, HarnessError> {
+    let model = keyless(&settings.config, alias);
+    if sentinel_leash::machine::is_in_use()
+        && settings.is_of_host()
+        && key_file(settings, &alias.name).exists()
+    {
+        return Ok(Model {
+            key: Some(Key::new(Key::HELD)),
+            held_as: Some(alias.name.clone()),
+            ..model
+        });
+    }
+    Ok(Model { key: key(settings, alias, &model.endpoint)?.as_deref().map(Key::new), ..model })
 }
 
 pub(crate) fn stored_keys(settings: &Settings) -> Vec<String> {
@@ -154,8 +189,7 @@ pub(crate) fn for_client(settings: &Settings, provider: Provider) -> Result<Mode
     let configured = settings.config.models.iter().find(|alias| alias.provider == provider);
     let alias = configured.cloned().unwrap_or_else(|| unlisted(provider, ""));
     // The client names its own models, and one that matches the alias must not be renamed.
-    let mut model = Model { name: alias.model.clone(), ..keyless(&settings.config, &alias) };
-    model.key = key(settings, &alias, &model.endpoint)?.as_deref().map(Key::new);
+    let mut model = Model { name: alias.model.clone(), ..supplied(settings, &alias)? };
     if model.key.is_none() && provider == Provider::OpenAi && is_official(provider, &model.endpoint)
     {
         CHATGPT.clone_into(&mut model.endpoint);
@@ -196,12 +230,12 @@ fn rules_of(config: &Config, alias: Option<&Alias>) -> Rules {
 }
 
 fn keyed(settings: &Settings, alias: &Alias) -> Result<Model, HarnessError> {
-    let model = keyless(&settings.config, alias);
-    match (key(settings, alias, &model.endpoint)?, Hosted::of(alias.provider)) {
+    let model = supplied(settings, alias)?;
+    match (&model.key, Hosted::of(alias.provider)) {
         (None, Some(hosted)) if is_official(alias.provider, &model.endpoint) => {
             Err(HarnessError::NoKey { model: alias.name.clone(), variable: hosted.key.to_owned() })
         }
-        (key, _) => Ok(Model { key: key.as_deref().map(Key::new), ..model }),
+        _ => Ok(model),
     }
 }
 
@@ -241,7 +275,9 @@ pub(crate) fn masker(config: &Config) -> Masker {
 /// Whether the default model gets its key from a variable of this process.
 pub fn has_keys_in_environment(settings: &Settings) -> bool {
     choose(settings, None).is_ok_and(|it| {
-        it.model.key.is_some() && stored_key(settings, &it.model.name, &it.model.endpoint).is_none()
+        it.model.key.is_some()
+            && it.model.held_as.is_none()
+            && stored_key(settings, &it.model.name, &it.model.endpoint).is_none()
     })
 }
 

@@ -1,5 +1,6 @@
 //! `sentinel.db`. The events are the record; the other tables are kept in step for listing.
 
+mod copy;
 mod feed;
 mod grants;
 mod log;

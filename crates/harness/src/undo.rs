@@ -3,6 +3,7 @@
 //! `<state>/undo` holds `objects`, the `latest` snapshot of each tree, and a journal in `runs` for
 //! each run. While a run is under way, the snapshot from its start lies beside its journal.
 
+mod prune;
 mod restore;
 mod snapshot;
 
@@ -19,6 +20,7 @@ use sentinel_policy::Digest;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::prune::prune;
 use self::snapshot::{Area, Node, Objects, Snapshot};
 use crate::HarnessError;
 use crate::confined::new_id;
@@ -92,6 +94,7 @@ impl Recording {
             .try_for_each(|name| make_private(&store.join(name)))?;
         let (file, latest) = (store.join("runs").join(run), latest(&store, &area));
         let journal = Journal { area, changes: load::<Journal>(&file).unwrap_or_default().changes };
+        let _turn = share(&store).map_err(HarnessError::Undo)?;
         let begin = || {
             let start = present(&store, &journal.area)?;
             // A run that is resumed after a crash still has the snapshot from before it.
@@ -110,6 +113,7 @@ impl Recording {
     pub(crate) fn end(self) -> Result<usize, HarnessError> {
         let Self { store, run, mut journal, start } = self;
         let file = store.join("runs").join(run);
+        let _turn = share(&store).map_err(HarnessError::Undo)?;
         let end = advance(&store, &journal.area, &start).map_err(HarnessError::Undo)?;
         if let Some(end) = end {
             journal.add(&start, &end);
@@ -337,6 +341,7 @@ pub fn patch(name: &str, old: &str, new: &str) -> String {
 
 /// The area as it stands. That becomes its latest snapshot.
 fn present(store: &Path, area: &Area) -> io::Result<Snapshot> {
+    let _turn = share(store)?;
     let earlier = load(&latest(store, area)).unwrap_or_default();
     Ok(advance(store, area, &earlier)?.unwrap_or(earlier))
 }
@@ -345,6 +350,11 @@ fn present(store: &Path, area: &Area) -> io::Result<Snapshot> {
 fn advance(store: &Path, area: &Area, earlier: &Snapshot) -> io::Result<Option<Snapshot>> {
     let now = Snapshot::take(area, earlier, &Objects(store.join("objects")))?;
     now.iter().try_for_each(|now| store_as(&latest(store, area), now)).map(|()| now)
+}
+
+/// Keeps pruning away for as long as the result lives.
+fn share(store: &Path) -> io::Result<fs::File> {
+    fs::File::open(store).and_then(|it| it.lock_shared().map(|()| it))
 }
 
 fn latest(store: &Path, area: &Area) -> PathBuf {

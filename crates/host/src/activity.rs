@@ -32,10 +32,18 @@ pub struct Activity {
     /// Of an `exec`.
     pub command: String,
     pub exit: Option<String>,
-    /// The last decision about each call, with its entry's number.
-    pub decisions: BTreeMap<String, (u64, Call)>,
+    /// The last decision about each call.
+    pub decisions: BTreeMap<String, Decided>,
     pub reached: Vec<String>,
     pub blocked: Vec<Blocked>,
+}
+
+#[derive(Serialize)]
+pub struct Decided {
+    pub trail: String,
+    pub seq: u64,
+    #[serde(flatten)]
+    pub call: Call,
 }
 
 #[derive(Serialize)]
@@ -61,13 +69,15 @@ impl Activity {
         let mut activity = Self { run: run.to_owned(), trail: TRAIL.to_owned(), ..Self::default() };
         let start = |it: &Logged| match &it.event {
             sentinel_harness::Event::SecurityAttestation(fields) => {
-                fields.get("trail_bytes")?.as_u64()
+                Some((it.time, fields.get("trail_bytes")?.as_u64()?))
             }
             _ => None,
         };
         let mark = memchr::memmem::Finder::new(run);
-        for start in events.iter().filter_map(start) {
-            places.trail(TRAIL).browse_from(start, |line| {
+        for (time, start) in events.iter().filter_map(start) {
+            let trail = places.trail(TRAIL).as_of(time.as_second())?;
+            trail.name().clone_into(&mut activity.trail);
+            trail.browse_from(start, |line| {
                 match mark
                     .find(line)
                     .and_then(|_| Entry::parse(line))
@@ -136,7 +146,8 @@ impl Activity {
                 if call.tool == "exec" {
                     call.subject().clone_into(&mut self.command);
                 }
-                self.decisions.insert(call.call.clone(), (seq, call));
+                self.decisions
+                    .insert(call.call.clone(), Decided { trail: self.trail.clone(), seq, call });
             }
             Event::Outcome { status, .. } if !self.command.is_empty() => self.exit = Some(status),
             _ => {}

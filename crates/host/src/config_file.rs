@@ -5,6 +5,7 @@ use std::path::Path;
 use sentinel_guard::Places;
 use sentinel_harness::yaml_file::{self, Step, YamlFile, parse};
 use sentinel_harness::{HarnessError, Settings};
+use sentinel_leash::machine::{self, Favour};
 use serde_json::Value;
 
 use crate::HostError;
@@ -34,7 +35,16 @@ impl ConfigFile {
     /// The file need not exist, or be valid: an edit may be what repairs it.
     pub fn open() -> Result<Self, HostError> {
         let places = Places::discover()?;
-        Ok(Self(YamlFile::open(places.config.clone().unwrap_or_else(|| places.default_config()))?))
+        Self::at(places.config.clone().unwrap_or_else(|| places.default_config()))
+    }
+
+    pub(crate) fn at(path: std::path::PathBuf) -> Result<Self, HostError> {
+        Ok(Self(YamlFile::open(path)?))
+    }
+
+    /// A top-level key's text, if the file itself sets it.
+    pub(crate) fn written(&self, key: &str) -> Option<String> {
+        Some(self.0.value().ok()?.get(key)?.as_str()?.to_owned())
     }
 
     pub fn path(&self) -> &Path {
@@ -130,7 +140,9 @@ impl ConfigFile {
     }
 
     pub fn save(&self) -> Result<(), HostError> {
-        self.settings()?;
+        if self.settings()?.is_of_host() && machine::is_in_use() {
+            return crate::broker::ask(&Favour::Configure { text: self.text().to_owned() });
+        }
         Ok(self.0.save()?)
     }
 

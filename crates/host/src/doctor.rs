@@ -51,12 +51,12 @@ impl Check {
 
 /// Every check that does not depend on a project.
 pub fn machine(settings: &Settings, wanted: ModelChecks) -> Vec<Check> {
-    let checks = [state(settings)].into_iter().chain(sandbox(settings));
+    let checks = [state(settings), disk(settings)].into_iter().chain(sandbox(settings));
     checks.chain(models(settings, wanted)).chain(services(settings)).collect()
 }
 
 /// Runs a program in a real sandbox, and names each layer that held.
-fn sandbox(settings: &Settings) -> Vec<Check> {
+pub(crate) fn sandbox(settings: &Settings) -> Vec<Check> {
     let layers = match probe::layers(settings) {
         Ok(layers) => layers,
         Err(error) => return vec![Check::new("sandbox", Status::Fail, error.to_string())],
@@ -75,7 +75,25 @@ fn sandbox(settings: &Settings) -> Vec<Check> {
     layers.into_iter().map(check).collect()
 }
 
-fn state(settings: &Settings) -> Check {
+/// A full disk stops every run, since nothing may happen that cannot be recorded.
+pub(crate) fn disk(settings: &Settings) -> Check {
+    let fix = "\n help: `sentinel gc` frees what is past its limits, and `retention` sets those";
+    Check::of(
+        "disk",
+        rustix::fs::statvfs(&settings.places.state).map(|it| {
+            let (free, share) =
+                ((it.f_bavail * it.f_frsize) >> 20, it.f_bavail * 100 / it.f_blocks.max(1));
+            match free {
+                ..64 => (Status::Fail, format!("only {free} MiB are free{fix}")),
+                64..1024 => (Status::Note, format!("only {free} MiB are free{fix}")),
+                1024..20_480 if share < 5 => (Status::Note, format!("only {share}% is free{fix}")),
+                _ => (Status::Ok, format!("{} GiB are free", free >> 10)),
+            }
+        }),
+    )
+}
+
+pub(crate) fn state(settings: &Settings) -> Check {
     let state = &settings.places.state;
     Check::of("state", Store::open(state).map(|_| (Status::Ok, state.display().to_string())))
 }
@@ -127,12 +145,15 @@ fn models(settings: &Settings, wanted: ModelChecks) -> Vec<Check> {
 }
 
 /// Parts that a setup with a dedicated user and a console would also need.
-fn services(settings: &Settings) -> [Check; 2] {
+fn services(settings: &Settings) -> Vec<Check> {
     let console = || {
         let is_listening = Listening::all(&settings.places).iter().any(|it| it.face == Face::Web);
         let people = tokens::list(settings)?.iter().filter(|it| it.role != Role::Endpoint).count();
         Ok::<_, HostError>(match (people + usize::from(Owner::find()?.is_some()), is_listening) {
             (0, false) => (Status::Ok, "none is needed: no console is listening".to_owned()),
+            (0, true) if settings.is_of_host() => {
+                (Status::Ok, "it is in /etc/sentinel/web.env".to_owned())
+            }
             (0, true) => (
                 Status::Note,
                 "nobody has logged in yet\n help: `sentinel web login` prints a link".to_owned(),
@@ -140,14 +161,20 @@ fn services(settings: &Settings) -> [Check; 2] {
             (count, _) => (Status::Ok, format!("{count} in all, as `sentinel token list` shows")),
         })
     };
-    [
-        Check::new(
+    let mut checks = match settings.is_of_host() {
+        true => crate::preflight::host(settings),
+        false => vec![Check::new(
             "broker",
             Status::Ok,
             "none is needed: each sandbox has a Leash of its own, without root",
-        ),
-        Check::of("console token", console()),
-    ]
+        )],
+    };
+    checks.push(Check::of("console token", console()));
+    let needless = "it is needless, since the database is the only record\n help: remove the key";
+    checks.extend(
+        settings.has_run_mirror().then(|| Check::new("run_mirror", Status::Note, needless)),
+    );
+    checks
 }
 
 fn inspection(model: &Model) -> Check {

@@ -1,27 +1,43 @@
-//! Keys in the state directory, which no sandbox can read.
+//! Stored keys, which no sandbox can read.
 
 use std::path::Path;
 use std::{env, fs, io};
 
 use sentinel_harness::{HarnessError, Settings, models};
+use sentinel_leash::machine::{self, Favour};
 use sentinel_muzzle::Key;
 
-use crate::HostError;
+use crate::{HostError, broker, system};
 
 const LISTENER_VARIABLE: &str = "SENTINEL_MUZZLE_KEY";
 const MIN_LISTENER_KEY: usize = 16;
 
 pub fn store(settings: &Settings, alias: &str, endpoint: &str, key: &str) -> Result<(), HostError> {
-    write(&models::key_file(settings, alias), &format!("{}\n{key}", models::origin(endpoint)))
+    keep(settings, alias, Some(format!("{}\n{key}", models::origin(endpoint))))
 }
 
 pub fn forget(settings: &Settings, alias: &str) -> Result<(), HostError> {
+    keep(settings, alias, None)
+}
+
+/// `stored` is the whole of the alias's file.
+pub(crate) fn keep(
+    settings: &Settings,
+    alias: &str,
+    stored: Option<String>,
+) -> Result<(), HostError> {
     let path = models::key_file(settings, alias);
-    match fs::remove_file(&path) {
-        Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
-            Err(HarnessError::File { path, cause }.into())
+    match stored {
+        None if !path.exists() => Ok(()),
+        _ if settings.is_of_host() && machine::is_in_use() => {
+            broker::ask(&Favour::Key { alias: alias.to_owned(), stored })
         }
-        _ => Ok(()),
+        // The directory gives the file the gateway's group.
+        Some(text) if settings.is_of_host() => {
+            sentinel_trail::publish(&path, text.as_bytes(), 0o640).map_err(system::at(&path))
+        }
+        Some(text) => write(&path, &text),
+        None => system::remove(&path),
     }
 }
 

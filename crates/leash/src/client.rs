@@ -21,6 +21,7 @@ use ureq::unversioned::transport::{
 };
 use ureq::{Agent, Error};
 
+use crate::machine::{self, Errand};
 use crate::{ConnectError, Connector};
 
 const FETCH_TIME: Duration = Duration::from_secs(60);
@@ -67,6 +68,11 @@ pub fn agent(connector: Connector, silence: Duration) -> Agent {
             Err(refused) => Err(io::Error::other(refused)),
         }
     })
+}
+
+/// A client for plain HTTP to the gateway's Muzzle, which has the key of `alias`.
+pub fn key_holder(alias: String, silence: Duration) -> Agent {
+    build(silence, move |_| Ok(machine::run(Errand::Model { alias: alias.clone() })?.1))
 }
 
 /// From now on, this thread's waits for a server end once `stop` is set.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use sentinel_policy::{Endpoint, Host, HostRule};
 
+use crate::machine::{self, Errand};
 use crate::upstream::Upstream;
 use crate::{Refusal, address};
 
@@ -26,7 +27,13 @@ pub struct Connector {
 /// Addresses that have been judged. Connecting looks nothing up again, unless the machine's own
 /// proxy must be used: that one is given the name.
 #[must_use]
-pub struct Route(Vec<SocketAddr>, Option<Upstream>);
+pub struct Route(Vec<SocketAddr>, Way);
+
+enum Way {
+    Direct,
+    Proxy(Upstream),
+    Gateway(Endpoint),
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -94,28 +101,28 @@ impl Connector {
             Err(Refusal::Unlisted(_)) if self.public && endpoint.has_web_port() => {}
             checked => checked.map_err(refused)?,
         }
-        let upstream = Upstream::of(endpoint);
-        let addresses = match &endpoint.host {
-            host if host.is_localhost() => {
-                vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+        let addresses = match endpoint.host {
+            Host::Name(_) if machine::is_in_use() && !endpoint.host.is_localhost() => {
+                machine::run(Errand::LookUp { endpoint: endpoint.to_string() })?.0
             }
-            Host::Address(address) => vec![*address],
-            Host::Name(name) => match (name.as_str(), 0).to_socket_addrs() {
-                // Behind a proxy, outside names often have no address here.
-                Err(_) if upstream.is_some() && !self.public => Vec::new(),
-                found => found?.map(|it| it.ip()).collect(),
-            },
+            _ => look_up(endpoint, !self.public)?,
         };
-        let Route(kept, _) = self.keep_reachable(endpoint, addresses).map_err(refused)?;
-        let is_outside = kept.iter().all(|it| address::is_public(it.ip()));
-        Ok(Route(kept, upstream.filter(|_| is_outside)))
+        if addresses.is_empty() && self.public {
+            return Err(io::Error::other("the name has no address").into());
+        }
+        let kept = self.keep_reachable(endpoint, addresses).map_err(refused)?;
+        let stays_here = !kept.is_empty() && kept.iter().all(|it| it.ip().is_loopback());
+        Ok(match machine::is_in_use() && !stays_here {
+            true => Route(kept, Way::Gateway(endpoint.clone())),
+            false => Route::direct(endpoint, kept),
+        })
     }
 
     fn keep_reachable(
         &self,
         endpoint: &Endpoint,
         addresses: Vec<IpAddr>,
-    ) -> Result<Route, Refusal> {
+    ) -> Result<Vec<SocketAddr>, Refusal> {
         let (mut kept, mut refusal) = (Vec::new(), None);
         for address in addresses {
             let literal =
@@ -128,18 +135,47 @@ impl Connector {
                 Err(other) => refusal = Some(other),
             }
         }
-        refusal.filter(|_| kept.is_empty()).map_or(Ok(Route(kept, None)), Err)
+        refusal.filter(|_| kept.is_empty()).map_or(Ok(kept), Err)
     }
 }
 
+/// Behind a proxy, outside names often have no address here. `may_defer` then gives none.
+pub(crate) fn look_up(endpoint: &Endpoint, may_defer: bool) -> io::Result<Vec<IpAddr>> {
+    Ok(match &endpoint.host {
+        host if host.is_localhost() => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+        Host::Address(address) => vec![*address],
+        Host::Name(name) => match (name.as_str(), 0).to_socket_addrs() {
+            Err(_) if may_defer && Upstream::of(endpoint).is_some() => Vec::new(),
+            found => found?.map(|it| it.ip()).collect(),
+        },
+    })
+}
+
 impl Route {
+    /// From this process itself, or through the machine's proxy.
+    pub(crate) fn direct(endpoint: &Endpoint, addresses: Vec<SocketAddr>) -> Self {
+        let is_outside = addresses.iter().all(|it| address::is_public(it.ip()));
+        Self(
+            addresses,
+            Upstream::of(endpoint).filter(|_| is_outside).map_or(Way::Direct, Way::Proxy),
+        )
+    }
+
     pub fn addresses(&self) -> &[SocketAddr] {
         &self.0
     }
 
     pub fn connect(self) -> io::Result<TcpStream> {
-        if let Some(upstream) = self.1 {
-            return upstream.connect();
+        match self.1 {
+            Way::Proxy(upstream) => return upstream.connect(),
+            Way::Gateway(to) => {
+                return Ok(machine::run(Errand::Connect {
+                    endpoint: to.to_string(),
+                    addresses: self.0,
+                })?
+                .1);
+            }
+            Way::Direct => {}
         }
         let share = CONNECT_TIME / self.0.len().clamp(1, 5) as u32;
         let mut failure = None;
@@ -165,7 +201,7 @@ mod tests {
         let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
         let route =
             connector.keep_reachable(&Endpoint::parse("a.test", 443).unwrap(), addresses)?;
-        Ok(route.0.iter().map(|address| address.ip().to_string()).collect())
+        Ok(route.iter().map(|address| address.ip().to_string()).collect())
     }
 
     #[test]

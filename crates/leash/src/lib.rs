@@ -11,6 +11,7 @@ mod dns;
 mod doors;
 mod intercept;
 mod leash;
+pub mod machine;
 mod refusal;
 mod relay;
 mod request;

@@ -24,7 +24,7 @@ use crate::api::Api;
 use crate::format::{at, string};
 use crate::gateway::Call;
 use crate::upstream::Upstream;
-use crate::{Gateway, Key, Model, MuzzleError, Provider};
+use crate::{Charge, Finding, Gateway, Key, Ledger, Model, MuzzleError, Provider, Witness};
 
 const MAX_CONNECTIONS: usize = 128;
 /// For a client that neither sends nor reads.
@@ -42,10 +42,12 @@ pub enum Admission {
 }
 
 /// Serves until it is dropped.
-pub struct Listener(Arc<Shared>);
+pub struct Listener(Arc<Shared>, Arc<TcpListener>);
+
+/// For the gateway. The Muzzle that calls it has inspected the call, booked it and kept the record.
+struct Unrecorded;
 
 struct Shared {
-    socket: TcpListener,
     gateway: Gateway,
     upstreams: Vec<Upstream>,
     admission: Admission,
@@ -59,34 +61,54 @@ impl Listener {
     /// A call goes to the model that it names, or else to the first whose provider has its API.
     pub fn start(
         socket: TcpListener,
-        mut gateway: Gateway,
+        gateway: Gateway,
         models: Vec<Model>,
         admission: Admission,
     ) -> Result<Self, MuzzleError> {
-        models.iter().for_each(|model| gateway.learn_key(model));
-        let upstreams = models.into_iter().map(Upstream::new).collect::<Result<_, _>>()?;
         socket.set_nonblocking(false).map_err(MuzzleError::Listen)?;
-        let (connections, closed, memory, is_stopping) = Default::default();
-        let shared = Arc::new(Shared {
-            socket,
-            gateway,
-            upstreams,
-            admission,
-            connections,
-            closed,
-            memory,
-            is_stopping,
-        });
-        let accepting = shared.clone();
-        thread::Builder::new().spawn(move || accepting.accept()).map_err(MuzzleError::Listen)?;
-        Ok(Self(shared))
+        let listener = Self(Shared::new(gateway, models, admission)?.into(), socket.into());
+        let (shared, socket) = (listener.0.clone(), listener.1.clone());
+        thread::Builder::new()
+            .spawn(move || shared.accept(&socket))
+            .map_err(MuzzleError::Listen)?;
+        Ok(listener)
+    }
+
+    /// Serves one connection of another Muzzle. It adds the key, and passes only known endpoints
+    /// and granted hosted tools.
+    pub fn hold_key(stream: TcpStream, model: Model) -> io::Result<()> {
+        let model = Model {
+            name: model.id.clone(),
+            rules: model.rules.clone().dangerous_without_inspection(),
+            ..model
+        };
+        let gateway = Gateway::new(Default::default(), Unrecorded, Unrecorded);
+        Shared::new(gateway, vec![model], Admission::Issued(Key::new(Key::HELD)))
+            .map_err(io::Error::other)?
+            .serve(&stream)
+    }
+}
+
+impl Ledger for Unrecorded {
+    fn reserve(&self, _: Charge) -> Result<Option<i64>, MuzzleError> {
+        Ok(None)
+    }
+
+    fn settle(&self, _: Option<i64>, _: &str, _: Charge) -> Result<(), MuzzleError> {
+        Ok(())
+    }
+}
+
+impl Witness for Unrecorded {
+    fn found(&self, _: &str, _: &[Finding]) -> Result<(), MuzzleError> {
+        Ok(())
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
         self.0.is_stopping.store(true, Ordering::SeqCst);
-        let _ = rustix::net::shutdown(&self.0.socket, rustix::net::Shutdown::Both);
+        let _ = rustix::net::shutdown(&self.1, rustix::net::Shutdown::Both);
         let connections = self.0.connections();
         connections.values().for_each(|it| _ = it.shutdown(Shutdown::Both));
         drop(self.0.closed.wait_timeout_while(connections, SETTLING_TIME, |it| !it.is_empty()));
@@ -94,9 +116,20 @@ impl Drop for Listener {
 }
 
 impl Shared {
-    fn accept(self: Arc<Self>) {
+    fn new(
+        mut gateway: Gateway,
+        models: Vec<Model>,
+        admission: Admission,
+    ) -> Result<Self, MuzzleError> {
+        models.iter().for_each(|model| gateway.learn_key(model));
+        let upstreams = models.into_iter().map(Upstream::new).collect::<Result<_, _>>()?;
+        let (connections, closed, memory, is_stopping) = Default::default();
+        Ok(Self { gateway, upstreams, admission, connections, closed, memory, is_stopping })
+    }
+
+    fn accept(self: Arc<Self>, socket: &TcpListener) {
         for number in 0.. {
-            let accepted = self.socket.accept();
+            let accepted = socket.accept();
             let mut connections = self.connections();
             if self.is_stopping.load(Ordering::SeqCst) {
                 return;
@@ -114,6 +147,7 @@ impl Shared {
                 let _ = Responder::new(&stream, Api::Chat).refuse(&refusal);
                 continue;
             }
+            let _ = stream.set_nodelay(true);
             connections.insert(number, stream.clone());
             let shared = self.clone();
             let serve = move || {
@@ -128,7 +162,6 @@ impl Shared {
     }
 
     fn serve(&self, stream: &TcpStream) -> io::Result<()> {
-        stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(IDLE_TIME))?;
         stream.set_write_timeout(Some(IDLE_TIME))?;
         let mut reader = BufReader::new(stream);

@@ -28,6 +28,8 @@ pub struct Model {
     pub rules: Rules,
     /// How long its server may send nothing.
     pub silence: Duration,
+    /// The alias under which the machine's gateway has its key. Calls then go there.
+    pub held_as: Option<String>,
 }
 
 /// Which of OpenAI's two APIs the loop uses.
@@ -56,6 +58,7 @@ impl Model {
     pub fn new(provider: Provider, id: &str, endpoint: &str) -> Self {
         Self {
             name: id.to_owned(),
+            held_as: None,
             provider,
             dialect: Dialect::default(),
             id: id.to_owned(),
@@ -85,6 +88,9 @@ impl Provider {
 }
 
 impl Key {
+    /// Stands in for a key that the gateway holds. Its socket is what admits a caller.
+    pub const HELD: &str = "held-by-the-gateway";
+
     /// The text of a new key for a listener. It is worth nothing anywhere else.
     pub fn issue() -> Result<String, MuzzleError> {
         let half = || getrandom::u64().map_err(|cause| MuzzleError::Listen(cause.into()));

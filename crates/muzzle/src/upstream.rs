@@ -24,7 +24,10 @@ pub(crate) struct Upstream {
 impl Upstream {
     pub(crate) fn new(model: Model) -> Result<Self, MuzzleError> {
         let (endpoint, base) = Endpoint::of_url(&model.endpoint)?;
-        let agent = client::agent(Connector::configured(&endpoint), model.silence);
+        let agent = match model.held_as.clone() {
+            Some(alias) => client::key_holder(alias, model.silence),
+            None => client::agent(Connector::configured(&endpoint), model.silence),
+        };
         Ok(Self { model, agent, base })
     }
 
@@ -63,7 +66,12 @@ impl Upstream {
         headers: &[(String, String)],
         body: Option<&Value>,
     ) -> Result<Response<Body>, MuzzleError> {
-        let mut request = Request::builder().uri(self.url(route).as_str());
+        let url = self
+            .model
+            .held_as
+            .as_ref()
+            .map_or_else(|| self.url(route).into(), |_| format!("http://gateway{route}"));
+        let mut request = Request::builder().uri(url);
         for (name, value) in headers {
             request = request.header(name, value);
         }

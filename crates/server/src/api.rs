@@ -13,6 +13,7 @@ mod needs;
 mod reviews;
 mod runs;
 mod trails;
+mod upkeep;
 mod workspace;
 
 use crate::routes::Routes;
@@ -31,5 +32,6 @@ pub fn register(routes: &mut Routes) {
     guardrails::register(routes);
     trails::register(routes);
     machine::register(routes);
+    upkeep::register(routes);
     metrics::register(routes);
 }

@@ -27,6 +27,7 @@ mod review;
 mod run;
 mod runs;
 mod trail;
+mod updates;
 
 use crate::call::Call;
 use crate::input::Nothing;

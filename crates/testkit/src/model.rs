@@ -66,7 +66,14 @@ impl ScriptedModel {
     }
 
     pub fn deciding(decide: impl Fn(&Request) -> Turn + Send + Sync + 'static) -> Self {
-        Self(Server::start(move |request, stream| match request.path.as_str() {
+        Self::deciding_at("127.0.0.1:0", decide)
+    }
+
+    pub fn deciding_at(
+        address: &str,
+        decide: impl Fn(&Request) -> Turn + Send + Sync + 'static,
+    ) -> Self {
+        Self(Server::at(address, move |request, stream| match request.path.as_str() {
             "/api/tags" => respond(
                 stream,
                 200,

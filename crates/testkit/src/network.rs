@@ -15,11 +15,21 @@ pub const PRIVATE: &str = "10.99.0.1";
 /// `*.public.test` names lead to [`PUBLIC`], `private.test` to [`PRIVATE`], `local.test` to loopback.
 /// The resolver asks `127.0.0.1` about any other name.
 pub fn isolated(body: impl FnOnce()) {
+    within(&["--map-root-user"], body);
+}
+
+/// The same without a user namespace, for a test that runs as root and needs more than one user.
+pub fn isolated_as_root(body: impl FnOnce()) {
+    within(&[], body);
+}
+
+fn within(flags: &[&str], body: impl FnOnce()) {
     if is_isolated() {
         return body();
     }
     let test = thread::current().name().unwrap().to_owned();
-    let (mut command, _files) = again(&[&test, "--exact", "--include-ignored", "--nocapture"]);
+    let (mut command, _files) =
+        unshared(flags, &[&test, "--exact", "--include-ignored", "--nocapture"]);
     let ran = command.run();
     assert!(
         ran.status.success() && ran.stdout.contains("1 passed"),
@@ -36,6 +46,10 @@ pub fn is_isolated() -> bool {
 
 /// This program with `arguments`, inside the namespaces. The files must outlive the command.
 pub fn again(arguments: &[&str]) -> (Command, tempfile::TempDir) {
+    unshared(&["--map-root-user"], arguments)
+}
+
+fn unshared(flags: &[&str], arguments: &[&str]) -> (Command, tempfile::TempDir) {
     let files = tempfile::tempdir().unwrap();
     let names = "public.test a.public.test b.public.test xn--bcher-kva.public.test";
     let hosts =
@@ -52,7 +66,7 @@ pub fn again(arguments: &[&str]) -> (Command, tempfile::TempDir) {
          for file in hosts resolv.conf nsswitch.conf; do mount --bind \"$0/$file\" /etc/$file; done; exec \"$@\""
     );
     let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--net", "--mount", "sh", "-c", &script]).arg(files.path());
+    command.args(flags).args(["--net", "--mount", "sh", "-c", &script]).arg(files.path());
     command.arg(env::current_exe().unwrap()).args(arguments).env(MARKER, "1");
     (command, files)
 }

@@ -7,6 +7,7 @@ mod browse;
 pub mod bundle;
 mod checker;
 mod checkpoint;
+mod copy;
 mod disk;
 mod entry;
 mod error;

@@ -25,6 +25,14 @@ const INSTALL: &str = "python=python3
 impl Authored {
     /// Tools with the same list share one installation, which this replaces.
     pub fn install_requirements(&self, settings: &Settings) -> Result<(), HarnessError> {
+        if settings.phone_home() == crate::PhoneHome::Disabled
+            && !self.manifest.requirements.is_empty()
+        {
+            return Err(HarnessError::invalid(
+                "nothing is downloaded under the airgapped profile, or while `phone_home` is `disabled`",
+                "put the packages into the tool's own folder",
+            ));
+        }
         let (wanted, places) = (&self.manifest.requirements, &settings.places);
         if wanted.is_empty() {
             return Ok(());

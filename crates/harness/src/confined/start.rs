@@ -68,6 +68,7 @@ impl Confined {
                 plan = Plan::new(&project.workspace, &grants, &mut policy)?;
             }
         }
+        settings.require_depth()?;
         warnings.extend(rules::oversee(&mut plan, &mut policy, &grants, &purpose.overseen, mode));
         let published =
             perimeter.publish.iter().filter(|_| mode == Mode::Full).map(|port| publish(*port));
@@ -154,6 +155,7 @@ impl Confined {
             (sandbox.confinement(), project.workspace.display().to_string());
         let attestation = json!({
             "profile": config.profile,
+            "gateway": sentinel_leash::machine::is_in_use(),
             "sandbox": abridged(confinement),
             "exposed": Vec::from_iter(grants.expose.iter().map(|it| it.display().to_string())),
             "egress": {

@@ -86,6 +86,10 @@ fn keep(
     let folder = folder(&settings.places, &server.name);
     let mut grants = server.sandbox.clone();
     grants.env.extend(server.env.iter().map(|(name, value)| format!("{name}={value}")));
+    if server.addon {
+        let config = sentinel_guard::read_text(&settings.addon_config(&server.name))?;
+        grants.env.push(format!("SENTINEL_ADDON_CONFIG={}", config.unwrap_or_default()));
+    }
     // No shell reads the command, and people write `~/` in it.
     let expand = |word: &String| match word.starts_with("~/") {
         true => path::absolute(Path::new(word), &folder, &settings.places.home).into(),

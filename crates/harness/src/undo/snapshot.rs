@@ -93,6 +93,10 @@ impl Snapshot {
         Ok(is_new.then(|| Self(found.into_iter().map(|it| it.0.into()).zip(entries).collect())))
     }
 
+    pub(super) fn into_nodes(self) -> Vec<Node> {
+        self.0.into_values().map(|it| it.0).collect()
+    }
+
     pub(super) fn get(&self, path: &Path) -> Option<&Node> {
         self.0.get(path.as_os_str()).map(|entry| &entry.0)
     }

@@ -4,7 +4,7 @@ use std::io::{BufWriter, Seek};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use sentinel_harness::{HarnessError, TRAIL};
+use sentinel_harness::HarnessError;
 use sentinel_host::activity::{self, Activity};
 use sentinel_host::audit::{self, Period};
 use sentinel_host::tokens::Role::{Admin, Viewer};
@@ -97,11 +97,8 @@ pub fn register(routes: &mut Routes) {
                     "calls are numbered from 1, as in the run's events",
                 )
             };
-            Ok(audit::receipt(
-                call.places(),
-                &call.places().trail(TRAIL),
-                decision.ok_or_else(missing)?.0,
-            )?)
+            let decision = decision.ok_or_else(missing)?;
+            Ok(audit::receipt(call.places(), &call.places().trail(&decision.trail), decision.seq)?)
         },
     );
     routes.add(

@@ -45,6 +45,7 @@ pub fn layers(attestation: &Value) -> Markup {
             (layer("Seccomp", *at("/sandbox/seccomp") == true, html! { "Dangerous system calls are refused." }))
             (layer("Network", *at("/egress/default") == "deny", html! { "Closed, but for the hosts that are granted." }))
             (layer("Limits", !limiter.is_empty(), html! { "By " (limiter) @if limiter == "rlimits" { ", for each process. " code { "sentinel doctor" } " says how to get a cgroup." } }))
+            @if *at("/gateway") == true { (layer("Gateway", true, html! { "A leashed user, who holds no key and has no other route." })) }
             @if *at("/muzzle_inspected") == true || !at("/muzzle_enabled").is_null() {
                 (layer("Inspection of model traffic", *at("/muzzle_inspected") == true, html! { "Muzzle masks secrets on their way to the model. " a href="#/guardrails?at=muzzle" { "Its rules" } }))
             }

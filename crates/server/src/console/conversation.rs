@@ -249,7 +249,7 @@ impl<'a> Story<'a> {
     fn tool_use(&self, it: &Use<'_>) -> Markup {
         let (run, number, subject) = (&self.history.summary, it.number, it.subject());
         let child = self.history.children.iter().find(|run| it.child == Some(&run.id));
-        let decision = self.activity.decisions.get(&number.to_string()).map(|it| &it.1);
+        let decision = self.activity.decisions.get(&number.to_string()).map(|it| &it.call);
         let state = match (child, it.result.map(|it| it.outcome)) {
             (Some(child), _) => parts::status(child.status),
             (_, Some(Outcome::Ok)) => html! {},

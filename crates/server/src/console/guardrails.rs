@@ -38,7 +38,7 @@ pub fn register(routes: &mut Routes) {
         let document = call.settings.document();
         Ok(Page::new("guardrails", "Guardrails", html! {
             @if call.may(Admin) { div.actions { a.button href="#/config" { "Edit the configuration" } } }
-            (grants(call)?) (tools(call)) (hosts(call, &document)) (policy(call, &document)) (muzzle(call)?)
+            (grants(call)?) (tools(call)) (hosts(call, &document)) (policy(call, &document)) (muzzle(call)?) (super::updates::section(call))
         }))
     });
     routes.add("POST /ui/explain", Admin, "", |call: &Call, Command { command, directory }| {

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use schemars::JsonSchema;
 use sentinel_harness::workspace::Workspace;
 use sentinel_harness::{Kind, RunFilter, Scope, Status, live};
-use sentinel_host::activity::Activity;
+use sentinel_host::activity::{Activity, Decided};
 use sentinel_host::tokens::Role::Viewer;
 use serde::Deserialize;
 
@@ -137,7 +137,7 @@ fn exec(call: &Call, _: Nothing) -> Result<Page> {
         )
     })?;
     let is_live = live::runs(call.places()).any(|it| it == activity.run);
-    let receipt = |(seq, _): &(u64, _)| {
+    let receipt = |Decided { seq, .. }: &Decided| {
         Act::new(call, format!("GET /api/trails/{}/receipts/{seq}", activity.trail))
             .download("Receipt", "receipt.json")
     };

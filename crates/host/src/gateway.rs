@@ -1,0 +1,37 @@
+//! The service that holds the providers' keys and the only route off an installed host.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
+use sentinel_harness::{Settings, models};
+use sentinel_leash::machine::{self, Errand};
+use sentinel_muzzle::Listener;
+
+use crate::{broker, system};
+
+pub fn serve() -> io::Result<Infallible> {
+    broker::accept(|asker, peer| {
+        let (endpoint, wanted) = match machine::receive(&asker)? {
+            Errand::Model { alias } => return muzzle(asker, &alias),
+            Errand::LookUp { endpoint } => (endpoint, None),
+            Errand::Connect { endpoint, addresses } => (endpoint, Some(addresses)),
+        };
+        // A connection that root has opened is one for which the broker vouches.
+        match (!peer.uid.is_root()).then(system::hosts).transpose() {
+            Ok(listed) => machine::relay(asker, &endpoint, wanted, listed.as_deref()),
+            Err(error) => machine::send(&asker, &Err::<(), _>(error.to_string())),
+        }
+    })
+}
+
+fn muzzle(asker: UnixStream, alias: &str) -> io::Result<()> {
+    let model = Settings::load().and_then(|settings| models::held(&settings, alias));
+    machine::send(
+        &asker,
+        &model.as_ref().map(|_| Vec::<IpAddr>::new()).map_err(ToString::to_string),
+    )?;
+    model.map_or(Ok(()), |model| Listener::hold_key(OwnedFd::from(asker).into(), model))
+}

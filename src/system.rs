@@ -1,0 +1,147 @@
+//! `sentinel init --leash`, `uninstall` and `logs`, and standing in for root.
+
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, bail};
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use sentinel_harness::{Name, Profile};
+use sentinel_host::HostError;
+use sentinel_host::system::account::Account;
+use sentinel_host::system::install::{self, Step, Wanted};
+use sentinel_host::system::{self, CONFIG};
+
+use crate::output;
+
+// What installing takes, besides the user.
+#[derive(Args)]
+pub struct Layout {
+    /// Where the leashed user's data goes [default: /var/lib/sentinel-home]
+    #[arg(long, value_name = "DIRECTORY", requires = "leash")]
+    data_root: Option<PathBuf>,
+    /// [default: production]
+    #[arg(long, requires = "leash", value_parser = PossibleValuesParser::new(["development", "production", "airgapped"]).try_map(|it| serde_json::from_value::<Profile>(it.into())))]
+    profile: Option<Profile>,
+    /// Switch Muzzle's inspection on, if it was off
+    #[arg(long, requires = "leash")]
+    muzzle: bool,
+    /// Only say what would be done
+    #[arg(long, requires = "leash")]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct Uninstall {
+    /// Only say what would be done
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    /// Only this service
+    #[arg(value_parser = ["web", "api", "cron", "broker", "gateway"])]
+    service: Option<String>,
+    /// Go on as more is written
+    #[arg(long, short)]
+    follow: bool,
+    #[arg(long, short = 'n', default_value_t = 100)]
+    lines: u32,
+    /// Print a JSON object on each line
+    #[arg(long)]
+    json: bool,
+}
+
+impl Layout {
+    pub fn install(&self, user: Name) -> anyhow::Result<()> {
+        let wanted = Wanted {
+            user,
+            data_root: self.data_root.clone(),
+            profile: self.profile,
+            muzzle: self.muzzle,
+        };
+        Ok(install::install(&wanted, taker(self.dry_run))?)
+    }
+
+    /// Whether any flag was given that only installing takes.
+    pub fn is_given(&self) -> bool {
+        self.data_root.is_some() || self.profile.is_some() || self.muzzle || self.dry_run
+    }
+}
+
+impl Uninstall {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        install::uninstall(taker(self.dry_run))?;
+        output::done(format_args!(
+            "The users, the data and `{CONFIG}` stay. `sentinel init --leash USER` takes them up again."
+        ))
+    }
+}
+
+impl Logs {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let mut command = Command::new("journalctl");
+        match system::is_installed() {
+            true => {
+                command.arg(format!("--unit=sentinel-{}", self.service.as_deref().unwrap_or("*")))
+            }
+            false => command.args(["--user", "--unit=sentinel.service"]),
+        };
+        command.args(["--no-pager".to_owned(), format!("--lines={}", self.lines)]);
+        let cause = command
+            .args(self.follow.then_some("--follow"))
+            .args(self.json.then_some("--output=json"))
+            .exec();
+        bail!(
+            "cannot start `journalctl`: {cause}\n help: without systemd, a service logs to its own standard error"
+        )
+    }
+}
+
+/// The console's address, a link to log in with, and `doctor`.
+pub fn welcome(has_model: bool) -> anyhow::Result<ExitCode> {
+    let started = Instant::now();
+    let link = loop {
+        let printed = again(&["web", "login"])?.output()?;
+        if printed.status.success() || started.elapsed() > Duration::from_secs(20) {
+            break String::from_utf8_lossy(&printed.stdout).trim().to_owned();
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    };
+    if let Some((url, _)) = link.split_once("/#") {
+        output::line(format_args!(
+            "\nThe console is at {url}, and its token is in /etc/sentinel/web.env.\nThis link logs you in, once: {link}\n"
+        ))?;
+    }
+    let check: &[&str] =
+        if has_model { &["doctor", "--no-probe"] } else { &["doctor", "--no-model"] };
+    Ok(u8::from(!again(check)?.status()?.success()).into())
+}
+
+/// This program with other arguments.
+pub fn again(arguments: &[&str]) -> anyhow::Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.args(arguments).current_dir("/");
+    Ok(command)
+}
+
+/// On an installed host, root's command goes on as the leashed user.
+pub fn step_down() -> anyhow::Result<()> {
+    let Some(account) = Account::standing_in_for_root()? else { return Ok(()) };
+    let cause =
+        account.assume(Command::new(env::current_exe()?).args(env::args_os().skip(1))).exec();
+    Err(anyhow!(
+        "cannot become the leashed user: {cause}\n help: install Sentinel where all users can run it"
+    ))
+}
+
+fn taker(is_dry: bool) -> impl FnMut(Step) -> Result<(), HostError> {
+    move |step| {
+        let _ = output::line(&step);
+        if is_dry { Ok(()) } else { step.take() }
+    }
+}
