@@ -57,6 +57,6 @@ ip link set outside up
 nsenter --target $holder --net sh -ec 'ip link set lo up; ip address add 198.51.100.2/24 dev eth0; ip link set eth0 up; ip route add default via 198.51.100.1'
 echo "0 $base 65536" >/proc/$holder/uid_map
 echo "0 $base 65536" >/proc/$holder/gid_map
-until init=$(pgrep --parent $holder --exact systemd); do kill -0 $holder && sleep 0.02; done
+until init=$(pgrep --parent $holder --exact systemd); do kill -0 $holder; sleep 0.02; done
 echo "$init"
 cat >/dev/null
