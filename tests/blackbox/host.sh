@@ -10,7 +10,7 @@ if [ "${4:-}" = inside ]; then
   until [ "$(wc -l </proc/self/gid_map)" = 1 ]; do sleep 0.01; done
   # shellcheck disable=SC2016
   exec nsenter --setuid 0 --setgid 0 unshare --fork --kill-child --pid --mount --uts --ipc --cgroup sh -ec '
-    mount --rbind . . && cd "$0" && mount -t proc proc proc && mount -t sysfs -o ro sysfs sys
+    mount --rbind . . && cd "$0" && mount --rbind dev dev && mount -t proc proc proc && mount -t sysfs -o ro sysfs sys
     mount -t cgroup2 cgroup2 sys/fs/cgroup && mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
     pivot_root . mnt && umount -l /mnt
     exec env -i container=other /usr/lib/systemd/systemd --unit=basic.target --log-target=journal' "$root"
@@ -23,8 +23,8 @@ chmod 1777 tmp var/tmp
 for name in bin lib lib64 sbin; do ln -s usr/$name $name; done
 ln -s pts/ptmx dev/ptmx
 ln -s /proc/self/fd dev/fd
-printf 'root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n' >etc/passwd
-printf 'root:x:0:\nnogroup:x:65534:\n' >etc/group
+printf 'root:x:0:0::/root:/bin/sh\nmessagebus:x:100:100::/:/bin/false\nnobody:x:65534:65534::/:/bin/false\n' >etc/passwd
+printf 'root:x:0:\nmessagebus:x:100:\nnogroup:x:65534:\n' >etc/group
 touch etc/machine-id etc/login.defs etc/resolv.conf
 cp /etc/hosts /etc/os-release "$root/etc/"
 printf 'passwd: files\ngroup: files\nhosts: files\n' >etc/nsswitch.conf
