@@ -92,8 +92,15 @@ impl Setup {
             );
         };
         let alias = self.name.unwrap_or_else(|| model.clone());
-        let wanted =
-            Wanted { agent, alias, provider, model, endpoint: self.endpoint, key: self.api_key };
+        let wanted = Wanted {
+            agent,
+            alias,
+            provider,
+            model,
+            endpoint: self.endpoint,
+            key: self.api_key,
+            is_default: true,
+        };
         let file = setup::run(&wanted, &mut person)
             .map_err(|error| anyhow!("{error}\nno model was saved"))?;
         output::line(format_args!(

@@ -2,11 +2,11 @@
 
 use std::io::BufRead;
 
-use sentinel_testkit::{Run, Web, network};
+use sentinel_testkit::{Run, Turn, Web, network};
 use serde_json::{Value, json};
 
 use crate::troupe::{listed, ok, refused};
-use crate::{assert_has, machine};
+use crate::{assert_has, machine, script};
 
 /// All that takes less than an admin and is no `GET`.
 const OPERATORS: &str = "chat steer cancel resume stop undo run approve deny answer extend grants dismiss learn notes note sync workspace revoke reviews";
@@ -66,6 +66,56 @@ fn every_route_refuses_every_lesser_role_and_takes_its_own() {
     }
     assert!(count > 100);
     web.send(&format!("GET /api/whoami?token={}", Web::TOKEN), "", "").is(401);
+}
+
+#[test]
+fn only_an_admin_approves_a_change_to_a_definition() {
+    let machine = machine();
+    let turns = [
+        Turn::call("create_agent", json!({"name": "qa"})),
+        Turn::call("update_agent", json!({"name": "qa", "soul": "Thorough"})),
+        Turn::call(
+            "create_team",
+            json!({"name": "crew", "leader": "main", "members": ["main", "qa"]}),
+        ),
+        Turn::call("schedule_job", json!({"name": "daily", "schedule": "@daily", "task": "look"})),
+        Turn::command("true"),
+    ];
+    let (_model, web) = (script(&machine, "", turns), Web::start(&machine, "web"));
+    let (operator, run) = (ok(&machine, "token create o --role operator"), web.chat("hire"));
+    let approve = |id: &str| format!("POST /api/approvals/{id}/approve");
+    let as_operator = |address: &str| web.call_as(operator.trim(), address, &Value::Null);
+    let waiting = |tool: &str| {
+        sentinel_testkit::eventually(tool, || web.get("/api/approvals")[0]["tool"] == tool);
+        web.get("/api/approvals")[0]["id"].as_str().unwrap().to_owned()
+    };
+    for tool in ["create_agent", "update_agent", "create_team", "schedule_job"] {
+        let id = waiting(tool);
+        [&id, &run].iter().for_each(|id| as_operator(&approve(id)).refuses(403, "takes an admin"));
+        assert_has(&as_operator("GET /ui/inbox").body, "Only an admin can approve");
+        web.ok(&approve(&id), Value::Null);
+    }
+    as_operator(&approve(&waiting("run_command"))).is(200);
+    web.run_when(&run, "done");
+}
+
+#[test]
+fn only_an_admin_sees_the_credentials_in_a_definition() {
+    let machine = machine();
+    let (web, viewer) = (Web::start(&machine, "web"), ok(&machine, "token create v --role viewer"));
+    let task = "Fetch https://me:hunter22@a.example/";
+    web.ok("POST /api/cron", json!({"name": "job", "schedule": "@daily", "task": task}));
+    web.ok("POST /api/agents", json!({"name": "helper", "description": task}));
+    web.ok("POST /api/mcp", json!({"name": "db", "command": ["serve-db", "hunter22"]}));
+    for path in
+        ["/api/cron", "/ui/automation", "/ui/cron/job", "/ui/agents", "/api/mcp", "/api/mcp/db"]
+    {
+        let seen = |token| web.call_as(token, &format!("GET {path}"), &Value::Null).is(200).body;
+        assert_has(&seen(Web::TOKEN), "hunter22");
+        assert!(!seen(viewer.trim()).contains("hunter22"), "{path}");
+    }
+    let server = web.call_as(viewer.trim(), "GET /api/mcp/db", &Value::Null).json();
+    assert_eq!(server["command"], json!(["serve-db"]));
 }
 
 #[test]

@@ -56,6 +56,10 @@ fn no_path_and_no_planted_link_leaves_a_workspace() {
     for (fields, status) in [
         ("-F path=a/b -F file=@new.txt", "200"),
         ("-F path=a/b -F file=@new.txt", "409"),
+        ("-F path=a/b -F 'file=@new.txt;filename=first' -F file=@new.txt", "409"),
+        ("-F path=a/b -F 'file=@new.txt;filename=first' -F 'file=@new.txt;filename=.envrc'", "422"),
+        ("-F path=a/b -F 'file=@new.txt;filename=first' -F 'file=@new.txt;filename=first'", "422"),
+        ("-F path=a/b -F 'file=@new.txt;filename=first' -F 'file=@new.txt;filename=second'", "200"),
         ("-F path=out -F file=@new.txt", "422"),
         ("-F path=.. -F file=@new.txt", "422"),
         ("-F 'file=@new.txt;filename=.envrc'", "422"),

@@ -101,7 +101,12 @@ fn work_done_since_the_approval_is_not_overwritten_unseen() {
     let run = park(&machine);
     machine.write("notes", "my own work");
     machine.sentinel(&["approve", &run]).run().succeeds();
-    machine.sentinel(&["resume", &run]).run().exits(3).says("-my own work");
+    machine
+        .sentinel(&["resume", &run])
+        .run()
+        .exits(3)
+        .says("-my own work")
+        .says("has changed since");
     assert_eq!(machine.read("notes").unwrap(), "my own work");
 }
 

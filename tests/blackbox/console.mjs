@@ -39,7 +39,11 @@ let isDown = false;
 context.on("console", (it) => it.type() === "error" && !isDown && faults.push(it.text()));
 context.on("weberror", (it) => faults.push(String(it.error())));
 context.on("request", (it) => new URL(it.url()).origin !== link.origin && faults.push(it.url()));
-context.on("dialog", (it) => (it.type() === "confirm" ? it.accept() : faults.push(it.message())));
+let agrees = true;
+context.on("dialog", (it) => {
+  if (it.type() !== "confirm") return faults.push(`${it.type()}: ${it.message()}`);
+  return agrees ? it.accept() : it.dismiss();
+});
 const page = await context.newPage();
 process.on("uncaughtException", async (error) => {
   console.error(error, faults, await page.innerText("body"));
@@ -49,7 +53,8 @@ process.on("uncaughtException", async (error) => {
 const see = (text, where = page) => where.getByText(text).first().waitFor();
 const button = (name, where = page) => where.getByRole("button", { name, exact: true });
 const card = (text, where = page) => where.locator(".need", { hasText: text });
-/** A card takes no answer in its first half second. */
+const json = (...words) => JSON.parse(sentinel(...words, "--json").stdout);
+/** No card takes an answer for half a second after one has come or gone. */
 const armed = (it) => it.waitFor().then(() => page.waitForTimeout(600));
 
 async function go(path, where = page) {
@@ -152,7 +157,8 @@ const before = await places();
 await page.keyboard.press("j");
 await page.keyboard.press("Enter");
 await card("client.py").getByLabel("Once").press("Enter");
-assert.equal(JSON.parse(sentinel("approvals", "--json").stdout).length, 3);
+assert.equal(json("approvals").length, 3);
+await armed(card("client.py"));
 await page.keyboard.press("a");
 await see(/approved by browser-/, card("client.py"));
 await see(/approved by browser-/, card("client.py", other));
@@ -177,6 +183,110 @@ await button("Allow for tester").click();
 await see("Allowed from its next turn on");
 assert.match(sentinel("agent", "show", "tester").stdout, /pypi\.example/);
 await inspect("confinement");
+await go("agents/tester");
+await button("Revoke").click();
+await see("Revoked from its next turn on");
+assert.doesNotMatch(sentinel("agent", "show", "tester").stdout, /pypi\.example/);
+
+// Padding is counted, and a second click does not approve the card that moves up.
+await start("Split the work", "team:release");
+await armed(card("echo start").nth(1));
+assert.equal(
+  await page.locator(".need .command").first().textContent(),
+  "echo start\n200 blank lines\necho middle 900 blanks end\n",
+);
+await see("202 lines");
+await page.evaluate(() => {
+  const watcher = new MutationObserver(() => {
+    const left = document.querySelectorAll(".need [data-key=a]");
+    if (left.length !== 1) return;
+    watcher.disconnect();
+    setTimeout(() => left[0].click());
+  });
+  watcher.observe(document.body, { childList: true, subtree: true });
+});
+await button("Approve").first().click();
+await see("nothing was sent");
+assert.equal(json("approvals").length, 1);
+await armed(card("echo start"));
+await button("Approve").click();
+await see("main reports");
+
+// A form saves over nothing that changed since it was loaded, and keeps what was typed.
+async function conflict(field, text) {
+  await field.fill(text);
+  isDown = true;
+  await button("Save").click();
+  await see("has changed since it was loaded");
+  isDown = false;
+  assert.equal(await field.inputValue(), text);
+}
+const soul = page.getByLabel("Soul");
+await go("agents/writer");
+sentinel("agent", "update", "writer", "--description", "Theirs");
+await soul.fill("Mine");
+await button("Save").click();
+await page.locator("[name=description][value=Theirs]").waitFor();
+assert.match(sentinel("agent", "show", "writer").stdout, /Mine/);
+sentinel("agent", "update", "writer", "--soul", "Newer");
+await conflict(soul, "Mine again");
+agrees = false;
+await Promise.all([page.waitForEvent("dialog"), page.getByRole("link", { name: "Trail" }).click()]);
+await page.waitForURL(/agents\/writer/);
+assert.equal(await soul.inputValue(), "Mine again");
+agrees = true;
+const source = page.locator("textarea.source");
+await page.getByRole("link", { name: "Edit its file" }).click();
+await source.waitFor();
+sentinel("agent", "update", "writer", "--soul", "Newest");
+await conflict(source, "soul: Mine\n");
+assert.match(sentinel("agent", "show", "writer").stdout, /Newest/);
+await go("config");
+const configuration = await source.inputValue();
+for (const steps of [70, 71]) {
+  await source.fill(`${configuration}max_steps: ${steps}\n`);
+  await button("Save").click();
+  await page
+    .locator("form[data-edit]:not([data-unsaved])", { hasText: `max_steps: ${steps}` })
+    .waitFor();
+}
+sentinel("config", "set", "max_steps", "72");
+await conflict(source, configuration);
+assert.equal(sentinel("config", "get", "max_steps").stdout, "72\n");
+
+// An MCP server is added, read and trusted.
+await go("tools");
+const adding = page.locator("details", { hasText: "New MCP server" });
+await adding.getByText("New MCP server").click();
+await adding.getByLabel("Name", { exact: true }).fill("fix");
+await adding
+  .getByLabel("Command")
+  .fill(`python3\n-c\nexec(bytes.fromhex("${readFileSync("../server/main.py", "hex")}"))`);
+await adding.getByLabel("Its environment").fill("MODE=a=b");
+await adding.getByLabel("Hosts that").fill("api.example");
+await button("Add", adding).click();
+await button("Start it and review its tools").click();
+await button("Show these definitions to models").click();
+await see("mcp__fix__echo");
+assert.match(
+  readFileSync(`${setting.workspace}/../mcp/fix/server.yaml`, "utf8"),
+  /a=b.*api\.example/s,
+);
+await go("guardrails");
+assert.equal(await page.getByLabel("mcp__fix__echo").inputValue(), "needs_approval");
+
+// The keys answer a connection that waits.
+const asking = spawn(
+  setting.sentinel,
+  ["exec", "--ask-hosts", "--", "curl", "-sf", "http://waiting.example/"],
+  { stdio: "ignore" },
+);
+const refused = once(asking, "exit");
+await go("inbox");
+await armed(card("waiting.example"));
+await card("waiting.example").press("d");
+assert.deepEqual(await refused, [22, null]);
+assert.match(sentinel("audit", "log", "--trail", "harness").stdout, /revoke waiting\.example/);
 
 await go(edit);
 await see("main reports");

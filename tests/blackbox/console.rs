@@ -50,6 +50,15 @@ fn play(cue: &Cue, held: &Mutex<Option<mpsc::Receiver<()>>>) -> Turn {
         ("Hide", 0) => Turn::command("echo safe\u{202e}\u{1b}[2K\u{a0}<b>tail</b>"),
         ("Branch", 0 | 3) => Turn::command("echo '<b>more</b>' >> a.txt && git commit -qam More"),
         ("Branch", 1 | 4) => Turn::call("request_review", json!({"summary": HOSTILE})),
+        ("Split", 0) => calls(
+            ["tester", "writer"]
+                .map(|agent| ("delegate", json!({"agent": agent, "task": "Pad a command"}))),
+        ),
+        ("Pad", 0) => Turn::command(&format!(
+            "echo start{}echo middle{}end",
+            "\n".repeat(201),
+            " ".repeat(900)
+        )),
         ("Sleep", 0) => Turn::command("sleep 600"),
         _ => cue.report(),
     }
@@ -74,6 +83,7 @@ fn journey() {
     });
     machine.write(machine.state().join("workspace/client.py"), OLD);
     machine.write("../origin/a.txt", "text\n");
+    machine.write("../server/main.py", include_str!("mcp_server.py"));
     crate::codebases::commit(&machine, "Begin");
     let setting = json!({
         "sentinel": machine.binary("sentinel"),

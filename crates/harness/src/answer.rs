@@ -92,7 +92,8 @@ impl Answer {
         }
     }
 
-    fn addressee(&self, store: &Store, id: &str) -> Result<Need, HarnessError> {
+    /// The need that [`Self::give`] would answer.
+    pub fn addressee(&self, store: &Store, id: &str) -> Result<Need, HarnessError> {
         let mut needs = match (store.need(id), store.find_run(id)) {
             (Err(HarnessError::NotFound { .. }), Ok(run)) => store.needs_of(&run)?,
             (Err(HarnessError::NotFound { .. }), Err(error @ HarnessError::Ambiguous(_))) => {

@@ -273,6 +273,11 @@ impl Settings {
             .collect()
     }
 
+    /// What `tools:` says of one tool, by its name or by a pattern.
+    pub fn configured_setting(&self, tool: &str) -> Option<String> {
+        self.config.tool_setting(tool).map(|it| sentinel_policy::text::word(&it))
+    }
+
     pub fn data_root(&self) -> Option<PathBuf> {
         let Places { config, home, .. } = &self.places;
         let base = config.as_deref().and_then(Path::parent).unwrap_or(home);

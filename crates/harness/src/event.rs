@@ -236,6 +236,14 @@ pub struct Logged {
     pub event: Event,
 }
 
+impl PendingApproval {
+    /// The call would write the file of an agent, a team or a job.
+    pub fn changes_a_definition(&self) -> bool {
+        ["create_agent", "update_agent", "save_subagent", "create_team", "schedule_job"]
+            .contains(&&*self.tool)
+    }
+}
+
 impl Event {
     /// The id under which a person answers it.
     pub(crate) fn need(&self) -> Option<&str> {

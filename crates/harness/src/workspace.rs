@@ -19,6 +19,8 @@ use crate::confined::{new_id, policy_for_person};
 use crate::store::make_private;
 use crate::{Agent, Definition, HarnessError, Scope, Settings, Team};
 
+const MAX_NAME_BYTES: usize = 255;
+
 pub struct Workspace {
     pub root: PathBuf,
     scope: Scope,
@@ -122,6 +124,25 @@ impl Workspace {
                 "list its folder to see what it is",
             )),
         }
+    }
+
+    /// Refuses a path that [`Self::write`] would refuse, and changes nothing.
+    pub fn check_writable(&self, path: &str, replaces: bool) -> Result<(), HarnessError> {
+        let path = self.judged(path, Node::File, Access::Write)?;
+        let name = path.file_name().unwrap_or_default();
+        let found = match self.open(path.parent().unwrap_or(&path), OFlags::DIRECTORY) {
+            _ if name.len() > MAX_NAME_BYTES => Err(Errno::NAMETOOLONG),
+            Err(HarnessError::NotFound { .. }) => Err(Errno::NOENT),
+            directory => rustix::fs::statat(directory?, name, AtFlags::SYMLINK_NOFOLLOW),
+        };
+        let cause = match found {
+            Err(Errno::NOENT) => return Ok(()),
+            Err(cause) => cause,
+            Ok(_) if !replaces => Errno::EXIST,
+            Ok(it) if FileType::from_raw_mode(it.st_mode) == FileType::Directory => Errno::ISDIR,
+            Ok(_) => return Ok(()),
+        };
+        Err(unusable(&path)(cause))
     }
 
     /// Writes the whole file or nothing, and makes its folders.

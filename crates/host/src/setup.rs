@@ -22,6 +22,7 @@ pub struct Wanted {
     pub model: String,
     pub endpoint: Option<String>,
     pub key: Option<String>,
+    pub is_default: bool,
 }
 
 /// Whoever is setting up.
@@ -35,7 +36,7 @@ pub trait Guide {
 
 /// Gives the file that was written.
 pub fn run(wanted: &Wanted, guide: &mut dyn Guide) -> Result<ConfigFile, HostError> {
-    let Wanted { agent, alias, provider, model: id, endpoint, key } = wanted;
+    let Wanted { agent, alias, provider, model: id, endpoint, key, is_default } = wanted;
     let mut file = ConfigFile::open()?;
     let before = models::list(&file.settings()?).into_iter().find(|it| it.name == *alias);
     let mut fields = json!({"name": alias, "provider": provider, "model": id});
@@ -44,7 +45,9 @@ pub fn run(wanted: &Wanted, guide: &mut dyn Guide) -> Result<ConfigFile, HostErr
         fields.as_object_mut().map(|it| it.insert("endpoint".to_owned(), json!(endpoint)));
     }
     file.put_model(alias, &fields)?;
-    file.set("default_leader_model", &json!(alias).to_string())?;
+    if *is_default {
+        file.set("default_leader_model", &json!(alias).to_string())?;
+    }
     if let Some(agent) = agent {
         file.set("default_agent", &json!(agent).to_string())?;
     }

@@ -202,13 +202,18 @@ impl Handle {
         self.0.changed.notify_all();
     }
 
-    /// Withdraws every grant of that very host, and closes its connections. False if there was none.
+    /// Withdraws every grant of that very host, closes its connections, and refuses those that wait
+    /// for a person. False if there was none of these.
     pub fn revoke(&self, rule: &HostRule) -> bool {
         let mut live = self.0.live();
         let (connector, passes) = (live.connector.without(rule), live.passes.len());
         live.passes.retain(|pass| !rule.withdraws(pass));
         let mut found = connector.allowed().len() < live.connector.allowed().len()
             || live.passes.len() < passes;
+        let waiting = Vec::from_iter(live.waiting.iter().filter(|it| rule.forbids(it)).cloned());
+        found |= !waiting.is_empty();
+        live.unanswered.extend(waiting);
+        self.0.changed.notify_all();
         let before = live.connector.clone();
         found |= live.close(|to| {
             connector.check(to).is_err() && (rule.forbids(to) || before.check(to).is_ok())
@@ -274,7 +279,7 @@ impl Shared {
             }
             let waited = self.changed.wait_timeout_while(self.live(), ASKING_TIME, |live| {
                 admitted = live.admit(endpoint);
-                admitted.is_none() && !live.is_over
+                admitted.is_none() && !live.is_over && !live.unanswered.contains(endpoint)
             });
             live = waited.unwrap_or_else(PoisonError::into_inner).0;
             let own = live.waiting.iter().position(|it| it == endpoint);

@@ -147,8 +147,17 @@ async function listen() {
   }
 }
 
+/** @returns {boolean} */
+function mayLeave() {
+  if (app.querySelector("[data-unsaved]") && !confirm("Leave without saving your changes?"))
+    return false;
+  app.querySelectorAll("[data-unsaved]").forEach((it) => it.removeAttribute("data-unsaved"));
+  return true;
+}
+
 /** The code leaves the address first, so that it stays out of the history. */
 async function navigate() {
+  if (address() !== shown && !mayLeave()) return history.replaceState(null, "", `#${shown}`);
   const code = /^#login=([\w-]+)$/.exec(location.hash)?.[1];
   if (code) {
     history.replaceState(null, "", "#/inbox");
@@ -207,7 +216,7 @@ function press(event) {
     const control = /** @type {HTMLElement | null | undefined} */ (
       card?.querySelector(`[data-key=${key}]`)
     );
-    if (key === "a") control?.click();
+    if (control instanceof HTMLButtonElement) control.click();
     else control?.focus();
   }
 }
@@ -218,7 +227,7 @@ function click({ target }) {
   if (target.closest("[data-submit]")) target.closest("form")?.requestSubmit();
   if (target.closest("[data-menu]")) root.classList.toggle("menu-open");
   if (target.closest("nav a")) root.classList.remove("menu-open");
-  if (target.closest("a")?.getAttribute("href") === `#${shown}`) {
+  if (target.closest("a")?.getAttribute("href") === `#${shown}` && mayLeave()) {
     shown = "";
     void refresh("page");
   }
@@ -236,10 +245,21 @@ root.dataset.theme = localStorage.getItem("theme") ?? "";
 addEventListener("hashchange", () => void navigate());
 addEventListener("keydown", press);
 addEventListener("click", click);
-addEventListener("submit", (event) => {
-  event.preventDefault();
-  if (event.target instanceof HTMLFormElement) void submit(event.target);
+addEventListener("input", ({ target }) => {
+  if (target instanceof Element) target.closest("[data-edit]")?.setAttribute("data-unsaved", "");
 });
+addEventListener("beforeunload", (event) => {
+  if (app.querySelector("[data-unsaved]")) event.preventDefault();
+});
+// The event of a form within another form's output does not bubble.
+addEventListener(
+  "submit",
+  (event) => {
+    event.preventDefault();
+    if (event.target instanceof HTMLFormElement) void submit(event.target);
+  },
+  { capture: true },
+);
 document.addEventListener("visibilitychange", () => document.hidden && stream.abort());
 await navigate();
 void listen();

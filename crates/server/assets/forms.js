@@ -8,13 +8,20 @@ import { Refusal, request } from "./session.js";
 /** @param {HTMLFormElement} form @returns {Promise<boolean>} Whether anything was done. */
 export async function send(form) {
   const { api = "", confirm, save } = form.dataset;
-  if (form.ariaBusy || !isArmed(form) || (confirm && !window.confirm(confirm))) return false;
+  if (!isArmed(form)) {
+    toast(element("div", "notice warn", "The cards have just changed, so nothing was sent"));
+    return false;
+  }
+  if (form.ariaBusy || (confirm && !window.confirm(confirm))) return false;
   const output = form.querySelector(":scope > output");
   output?.replaceChildren();
   form.ariaBusy = "true";
   try {
     const [method = "", template = ""] = api.split(" ");
-    const fields = read(form);
+    const fields = {
+      ...JSON.parse(form.dataset.fixed ?? "{}"),
+      ...(form.dataset.edit === "changes" ? changed(form) : read(form)),
+    };
     const path = template.replace(/\{(\w+)\}/g, (_, name) =>
       encodeURIComponent(take(fields, name)),
     );
@@ -22,6 +29,7 @@ export async function send(form) {
       path,
       method === "GET" ? {} : { method, body: encode(form, fields) },
     );
+    delete form.dataset.unsaved;
     if (save) download(await response.blob(), save);
     else if (response.headers.get("content-type")?.startsWith("text/html"))
       output?.append(parse(await response.text()));
@@ -73,8 +81,27 @@ function take(fields, name) {
 }
 
 /** @param {HTMLFormElement} form @returns {Fields} */
+function changed(form) {
+  const loaded = /** @type {HTMLFormElement} */ (form.cloneNode(true));
+  loaded.reset();
+  const before = read(loaded);
+  return Object.fromEntries(
+    Object.entries(read(form)).filter(
+      ([name, value]) => JSON.stringify(value) !== JSON.stringify(before[name]),
+    ),
+  );
+}
+
+/** @param {string} line @returns {string[]} */
+function pair(line) {
+  const parts = /^(.+?)\s*[=:]\s*(.*)$/.exec(line);
+  if (!parts) throw new Error("Each line needs a name, then `=` or `:`, then a value");
+  return parts.slice(1);
+}
+
+/** @param {HTMLFormElement} form @returns {Fields} */
 function read(form) {
-  const fields = JSON.parse(form.dataset.fixed ?? "{}");
+  const fields = /** @type {Fields} */ ({});
   for (const control of /** @type {Iterable<HTMLInputElement>} */ (
     form.querySelectorAll(":scope > fieldset [name]")
   )) {
@@ -86,6 +113,8 @@ function read(form) {
       target[key] = [...(target[key] ?? []), ...(checked ? [value] : [])];
     else if (dataset.type === "list" || dataset.type === "lines")
       target[key] = items.filter(Boolean);
+    else if (dataset.type === "pairs")
+      target[key] = Object.fromEntries(items.filter(Boolean).map(pair));
     else if (dataset.type === "json") target[key] = JSON.parse(value);
     else if (type === "checkbox") target[key] = checked;
     else if (
@@ -117,13 +146,30 @@ function conclude(form, reply) {
   if (show)
     form
       .querySelector(":scope > output")
-      ?.append(element("pre", "command", reply[show] ?? "(blocked)"));
+      ?.append(
+        element("pre", "command", reply[show] ?? "(blocked)"),
+        ...(show === "token" ? [copier(reply.token)] : []),
+      );
   else if (form.matches(".composer") || !form.dataset.api?.startsWith("PUT")) form.reset();
   if (reply.stopped) toast(stopped(reply.stopped.length, reply.pending.length));
   else if (done) toast(element("div", "notice good", done));
   form.closest("output")?.replaceChildren();
   if (then)
     location.hash = then.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(reply[name]));
+}
+
+/** @param {string} text @returns {HTMLElement} */
+function copier(text) {
+  const button = Object.assign(element("button", "", "Copy"), { type: "button" });
+  button.addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+      toast(element("div", "notice good", "Copied"));
+    } catch {
+      toast(element("div", "notice bad", "The browser refused. Select the text, and copy it"));
+    }
+  });
+  return button;
 }
 
 /** @param {number} gone @param {number} pending @returns {HTMLElement} */

@@ -2,9 +2,15 @@
 
 import { request } from "./session.js";
 
-/** When each card appeared. A click that was aimed at what stood there before must not count. */
-const born = /** @type {WeakMap<Element, number>} */ (new WeakMap());
 const ARMING = 500;
+/** When a card last came or went. A click that was aimed at what stood there before must not count. */
+let shifted = -ARMING;
+
+new MutationObserver((changes) => {
+  const nodes = changes.flatMap((it) => [...it.addedNodes, ...it.removedNodes]);
+  if (nodes.some((it) => it instanceof Element && it.matches(".need, :has(.need)")))
+    shifted = performance.now();
+}).observe(document.body, { childList: true, subtree: true });
 
 /** @param {string} html Rendered by the server, which escapes every value. @returns {DocumentFragment} */
 export function parse(html) {
@@ -20,8 +26,7 @@ export function parse(html) {
 
 /** @param {Element} element @returns {boolean} */
 export function isArmed(element) {
-  const card = element.closest(".need");
-  return !card || performance.now() - (born.get(card) ?? -ARMING) >= ARMING;
+  return !element.closest(".need") || performance.now() - shifted >= ARMING;
 }
 
 /** @param {Element} old @param {ParentNode} next */
@@ -40,7 +45,7 @@ export function morph(old, next) {
     const match = key(child) ? known.get(key(child)) : isLike && place;
     known.delete(key(child));
     if (!match) {
-      insert(old, child, place);
+      old.insertBefore(child, place);
       continue;
     }
     // What stands before a keyed match is stale. Moving the match would cost it its focus.
@@ -55,6 +60,7 @@ export function morph(old, next) {
 /** A form is the same form only while it calls the same route. @param {Node} node @returns {string} */
 function key(node) {
   if (!(node instanceof Element)) return "";
+  if (node.matches("[data-edit]")) return node.getAttribute("data-api") ?? "";
   const isFixed = node.matches("form:not(.composer)");
   const form = isFixed ? `${node.getAttribute("data-api")}${node.getAttribute("data-fixed")}` : "";
   return node.getAttribute("id") ?? form;
@@ -67,17 +73,16 @@ function drop(node) {
   return next;
 }
 
-/** @param {Element} parent @param {Node} child @param {Node | null} before */
-function insert(parent, child, before) {
-  if (child instanceof Element) born.set(child, performance.now());
-  parent.insertBefore(child, before);
-}
-
 /** @param {Node} old @param {Node} next */
 function update(old, next) {
   if (old.isEqualNode(next)) return;
   if (!(old instanceof Element && next instanceof Element)) {
     old.nodeValue = next.nodeValue;
+    return;
+  }
+  // An editor's text and the digest of what it replaces must only ever change together.
+  if (old.hasAttribute("data-edit")) {
+    if (!old.hasAttribute("data-unsaved")) old.replaceWith(next);
     return;
   }
   for (const name of old.getAttributeNames()) {
@@ -102,7 +107,7 @@ function steady(old, next) {
     if (now) update(card, now);
     else if (!card.classList.contains("settled")) void settle(card);
   }
-  for (const card of waiting.values()) insert(old, card, null);
+  for (const card of waiting.values()) old.append(card);
 }
 
 /** @param {Element} card */

@@ -1,7 +1,7 @@
 //! The routes of `sentinel web` that programs call, and the console's forms too.
 
 mod access;
-mod definitions;
+pub mod definitions;
 mod events;
 pub mod extensions;
 mod guardrails;
@@ -9,7 +9,7 @@ mod machine;
 mod memory;
 mod metrics;
 mod moving;
-mod needs;
+pub mod needs;
 mod reviews;
 mod runs;
 mod trails;

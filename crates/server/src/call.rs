@@ -10,6 +10,7 @@ use sentinel_guard::Places;
 use sentinel_harness::{Carrier, Face, HarnessError, Name, Observer, Settings, Store};
 use sentinel_host::HostError;
 use sentinel_host::tokens::{self, Owner, Role, Token};
+use sentinel_policy::mask::Masker;
 
 use crate::fault::{Fault, Result};
 use crate::gateway::Rates;
@@ -118,6 +119,15 @@ impl Call {
 
     pub fn may(&self, role: Role) -> bool {
         self.token.as_ref().is_some_and(|it| it.role >= role)
+    }
+
+    /// Text from a definition, in which only an admin sees credentials.
+    pub fn masked(&self, text: &str) -> String {
+        if self.may(Role::Admin) {
+            text.to_owned()
+        } else {
+            Masker::default().text(text).into_owned()
+        }
     }
 
     pub fn text(&self, parameter: &str) -> &str {

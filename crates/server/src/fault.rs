@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use sentinel_guard::GuardError;
 use sentinel_harness::HarnessError;
 use sentinel_host::HostError;
+use sentinel_policy::Digest;
 use sentinel_trail::TrailError;
 use serde::Serialize;
 
@@ -106,6 +107,18 @@ impl From<TrailError> for Fault {
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self::of(status, error)
+    }
+}
+
+/// Refuses to save over what the sender has not seen. Without a digest, anything is replaced.
+pub fn unedited(what: &str, loaded: Option<Digest>, now: &str) -> Result<()> {
+    match loaded.is_none_or(|it| it == Digest::of(now)) {
+        true => Ok(()),
+        false => Err(Fault::new(
+            StatusCode::CONFLICT,
+            format!("{what} has changed since it was loaded, so nothing was saved"),
+            "copy your text, reload, and make your change again",
+        )),
     }
 }
 

@@ -106,7 +106,16 @@ impl<'a> Driver<'a> {
                     digest: action.digest(),
                     tool: action.tool,
                     preview,
-                    finding,
+                    finding: match open.stage {
+                        Stage::Approved(_) => Finding {
+                            message: format!(
+                                "{}; it was approved, but what it would do has changed since",
+                                finding.message
+                            ),
+                            ..finding
+                        },
+                        _ => finding,
+                    },
                     policy: gate.policy().digest(),
                     rule,
                 }),

@@ -9,17 +9,17 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use sentinel_harness::datasource::{Datasource, NewDatasource};
 use sentinel_harness::mcp::Server;
 use sentinel_harness::{
-    Agent, Broken, Definition, Draft, Job, Listing, Name, Settings, Team, Workflow,
+    Agent, Broken, Definition, Draft, HarnessError, Job, Listing, Name, Settings, Team, Workflow,
 };
 use sentinel_host::Endpoint;
 use sentinel_host::tokens::Role::{Admin, Operator, Viewer};
-use sentinel_policy::HostRule;
 use sentinel_policy::mask::Masker;
+use sentinel_policy::{Digest, HostRule};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::call::Call;
-use crate::fault::{Fault, Result};
+use crate::fault::{Fault, Result, unedited};
 use crate::input::{self, Input, Limit, Nothing};
 use crate::output::DONE;
 use crate::routes::Routes;
@@ -50,6 +50,9 @@ trait Served: Definition + JsonSchema + 'static {
     fn delete(settings: &Settings, name: &Name) -> Result<()> {
         Ok(Self::remove(settings, name)?)
     }
+
+    /// Takes out what only an admin sees, beyond what looks like a credential.
+    fn conceal(_: &mut Value) {}
 }
 
 /// Some of a definition's fields. A null stands for one that is not given.
@@ -93,10 +96,22 @@ struct Text {
     text: String,
 }
 
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Whole {
+    pub text: String,
+    /// Of the text as it was read. Sent back, it refuses to replace any other.
+    #[schemars(with = "Option<String>")]
+    pub digest: Option<Digest>,
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct File {
     text: String,
+    /// Of the text as it was read. Refuse to replace any other.
+    #[schemars(with = "Option<String>")]
+    digest: Option<Digest>,
     /// Refuse to replace one.
     #[serde(default)]
     new: bool,
@@ -155,13 +170,26 @@ pub fn register(routes: &mut Routes) {
         Admin,
         "Let one agent reach a host, from its next run on",
         |call: &Call, Host { host, fetch }| {
-            let Agent { name, mut policy, mut sandbox, .. } =
-                Agent::find(&call.settings, &call.name()?)?;
-            let hosts = if fetch { &mut policy.allow.network_hosts } else { &mut sandbox.hosts };
-            hosts.extend((!hosts.contains(&host)).then_some(host));
-            let fields =
-                if fetch { json!({ "policy": policy }) } else { json!({ "sandbox": sandbox }) };
-            Ok(Agent::change(&call.settings, &name, fields)?.save(&call.settings)?)
+            change_hosts(call, fetch, |hosts| {
+                hosts.extend((!hosts.contains(&host)).then_some(host));
+                Ok(())
+            })
+        },
+    );
+    routes.add(
+        "DELETE /api/agents/{name}/hosts",
+        Admin,
+        "Take a host from one agent, from its next run on",
+        |call: &Call, Host { host, fetch }| {
+            change_hosts(call, fetch, |hosts| {
+                match hosts.extract_if(.., |it| *it == host).count() {
+                    0 => Err(Fault::invalid(
+                        format!("`{host}` is not granted"),
+                        "name it as the agent's file does",
+                    )),
+                    _ => Ok(()),
+                }
+            })
         },
     );
     routes.add(
@@ -169,17 +197,17 @@ pub fn register(routes: &mut Routes) {
         Viewer,
         "The text that every member is given",
         |call: &Call, Nothing| {
-            Ok(Text { text: Team::load(&call.settings, &call.name()?)?.guidelines(call.places())? })
+            Ok(Whole::of(Team::load(&call.settings, &call.name()?)?.guidelines(call.places())?))
         },
     );
     routes.add(
         "PUT /api/teams/{name}/guidelines",
         Admin,
         "Replace a team's guidelines",
-        |call: &Call, Text { text }| {
-            Ok(Team::load(&call.settings, &call.name()?)?
-                .set_guidelines(&call.settings, &text)
-                .map(|()| DONE)?)
+        |call: &Call, Whole { text, digest }| {
+            let team = Team::load(&call.settings, &call.name()?)?;
+            unedited("the text of the guidelines", digest, &team.guidelines(call.places())?)?;
+            Ok(team.set_guidelines(&call.settings, &text).map(|()| DONE)?)
         },
     );
     routes.add(
@@ -200,6 +228,17 @@ pub fn register(routes: &mut Routes) {
         "Replace an endpoint's token",
         |call: &Call, Nothing| Ok(Endpoint::renew_token(&call.settings, &call.name()?)?),
     );
+}
+
+fn change_hosts(
+    call: &Call,
+    fetch: bool,
+    change: impl FnOnce(&mut Vec<HostRule>) -> Result<()>,
+) -> Result<Agent> {
+    let Agent { name, mut policy, mut sandbox, .. } = Agent::find(&call.settings, &call.name()?)?;
+    change(if fetch { &mut policy.allow.network_hosts } else { &mut sandbox.hosts })?;
+    let fields = if fetch { json!({ "policy": policy }) } else { json!({ "sandbox": sandbox }) };
+    Ok(Agent::change(&call.settings, &name, fields)?.save(&call.settings)?)
 }
 
 fn serve<T: Served>(routes: &mut Routes) {
@@ -258,14 +297,21 @@ fn serve_existing<T: Served>(routes: &mut Routes) {
         &format!("GET {all}/{{name}}/file"),
         Admin,
         &format!("The file of one {what}, even if it is broken"),
-        |call: &Call, Nothing| Ok(Text { text: T::text(call.places(), &call.name()?)? }),
+        |call: &Call, Nothing| Ok(Whole::of(T::text(call.places(), &call.name()?)?)),
     );
     routes.add(
         &format!("PUT {all}/{{name}}/file"),
         Admin,
         &format!("Write the whole file of one {what}"),
-        |call: &Call, File { text, new }| {
-            let draft = Draft::of_text(&call.settings, &call.name()?, &text, None)?;
+        |call: &Call, File { text, digest, new }| {
+            let name = call.name()?;
+            // The draft comes first, since saving it refuses any change that follows this check.
+            let draft = Draft::of_text(&call.settings, &name, &text, None)?;
+            let now = match T::text(call.places(), &name) {
+                Err(HarnessError::NotFound { .. }) => String::new(),
+                now => now?,
+            };
+            unedited(&format!("the {} `{name}`", T::WHAT), digest, &now)?;
             Ok(shown(
                 call,
                 &T::keep(&call.settings, if new { draft.must_be_new()? } else { draft })?,
@@ -278,12 +324,19 @@ pub fn items<T>(Listing { found, broken }: Listing<T>) -> Vec<Item<T>> {
     found.into_iter().map(Item::Found).chain(broken.into_iter().map(Item::Broken)).collect()
 }
 
-fn shown<T: Serialize>(call: &Call, value: &T) -> Shown<T> {
+fn shown<T: Served>(call: &Call, value: &T) -> Shown<T> {
     let mut value = json!(value);
     if !call.may(Admin) {
+        T::conceal(&mut value);
         Masker::default().strings(&mut value);
     }
     Shown(value, PhantomData)
+}
+
+impl Whole {
+    pub fn of(text: String) -> Self {
+        Self { digest: Some(Digest::of(&text)), text }
+    }
 }
 
 impl<T: JsonSchema> JsonSchema for Shown<T> {
@@ -356,6 +409,13 @@ impl Served for Job {
 impl Served for Server {
     fn keep(settings: &Settings, draft: Draft<Self>) -> Result<Self> {
         Ok(Self::save(settings, draft)?)
+    }
+
+    /// Any argument may be a password.
+    fn conceal(server: &mut Value) {
+        if let Some(command) = server.get_mut("command").and_then(Value::as_array_mut) {
+            command.truncate(1);
+        }
     }
 }
 

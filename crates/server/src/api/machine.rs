@@ -13,8 +13,9 @@ use sentinel_muzzle::ollama::Pulling;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::definitions::Whole;
 use crate::call::Call;
-use crate::fault::Result;
+use crate::fault::{Result, unedited};
 use crate::input::Nothing;
 use crate::output::{DONE, Done};
 use crate::routes::Routes;
@@ -33,18 +34,14 @@ struct Setup {
     /// Download an Ollama model that is missing.
     #[serde(default)]
     pull: bool,
+    /// Make it the default, as it is unless this is false.
+    default: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Setting {
     value: Value,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Whole {
-    text: String,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -120,14 +117,15 @@ pub fn register(routes: &mut Routes) {
         "GET /api/config",
         Admin,
         "The configuration file, even if it is broken",
-        |_: &Call, Nothing| Ok(json!({"text": ConfigFile::open()?.text()})),
+        |_: &Call, Nothing| Ok(Whole::of(ConfigFile::open()?.text().to_owned())),
     );
     routes.add(
         "PUT /api/config",
         Admin,
         "Replace the configuration file with a valid one",
-        |call: &Call, Whole { text }| {
+        |call: &Call, Whole { text, digest }| {
             save(call, "the configuration", |file| {
+                unedited("the configuration", digest, file.text())?;
                 file.replace(&text);
                 Ok(())
             })
@@ -161,10 +159,18 @@ fn save(call: &Call, what: &str, edit: impl FnOnce(&mut ConfigFile) -> Result<()
 
 fn set_up(
     call: &Call,
-    Setup { provider, model, name, endpoint, api_key, pull }: Setup,
+    Setup { provider, model, name, endpoint, api_key, pull, default }: Setup,
 ) -> Result<Done> {
     let alias = name.unwrap_or_else(|| model.clone());
-    let wanted = Wanted { agent: None, alias, provider, model, endpoint, key: api_key };
+    let wanted = Wanted {
+        agent: None,
+        alias,
+        provider,
+        model,
+        endpoint,
+        key: api_key,
+        is_default: default != Some(false),
+    };
     setup::run(&wanted, &mut Remote(call, pull))?;
     call.record(format!("set up the model {}", wanted.alias)).map(|()| DONE)
 }

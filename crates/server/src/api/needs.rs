@@ -1,12 +1,13 @@
 //! Answering what runs wait for.
 
+use hyper::StatusCode;
 use schemars::JsonSchema;
-use sentinel_harness::{Answer, Need, Reach};
-use sentinel_host::tokens::Role::{Operator, Viewer};
+use sentinel_harness::{Answer, Need, PendingApproval, Reach, Request};
+use sentinel_host::tokens::Role::{Admin, Operator, Viewer};
 use serde::Deserialize;
 
 use crate::call::Call;
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::input::{Limit, Nothing};
 use crate::output::DONE;
 use crate::routes::Routes;
@@ -49,8 +50,8 @@ pub fn register(routes: &mut Routes) {
     routes.add(
         "POST /api/approvals/{id}/approve",
         Operator,
-        "Allow a waiting call",
-        |call: &Call, Approve { reach }| give(call, Answer::Approve(reach)),
+        "Allow a waiting call. One that changes an agent, a team or a job takes an admin",
+        |call: &Call, Approve { reach }| approve(call, Answer::Approve(reach)),
     );
     routes.add(
         "POST /api/approvals/{id}/deny",
@@ -86,6 +87,24 @@ pub fn register(routes: &mut Routes) {
             Ok(call.store.revoke(&call.settings, call.text("id")).map(|()| DONE)?)
         },
     );
+}
+
+/// Nobody approves what their role may not do directly.
+pub fn outranks(pending: &PendingApproval, call: &Call) -> bool {
+    pending.changes_a_definition() && !call.may(Admin)
+}
+
+fn approve(call: &Call, answer: Answer) -> Result<Need> {
+    let need = answer.addressee(&call.store, call.text("id"))?;
+    match &need.request {
+        Request::Approval(pending) if outranks(pending, call) => Err(Fault::new(
+            StatusCode::FORBIDDEN,
+            format!("approving `{}` takes an admin", pending.tool),
+            "ask one to approve it, or deny it",
+        )),
+        // By its own id, since a run's may by now stand for another call.
+        _ => Ok(answer.give(&call.settings, &call.store, need.id())?),
+    }
 }
 
 fn give(call: &Call, answer: Answer) -> Result<Need> {

@@ -7,7 +7,7 @@ use sentinel_host::tokens::Role::{Operator, Viewer};
 use serde::{Deserialize, Serialize};
 
 use crate::call::Call;
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 use crate::input::{Limit, Nothing, Upload};
 use crate::output::Download;
 use crate::routes::Routes;
@@ -84,18 +84,26 @@ fn upload(
     Upload { fields: Destination { root, path, overwrite }, files }: Upload<Destination>,
 ) -> Result<Uploaded> {
     let (workspace, mut paths) = (Workspace::of(&call.settings, &root)?, Vec::new());
-    for (name, content) in files {
+    for (name, _) in &files {
         // Nothing but the last part of a sender's name is its own.
         let name = name.rsplit(['/', '\\']).next().filter(|it| !["", ".", ".."].contains(it));
-        let name =
-            name.ok_or_else(|| crate::fault::Fault::invalid("a file has no name", "give it one"))?;
+        let name = name.ok_or_else(|| Fault::invalid("a file has no name", "give it one"))?;
         let path = if path.is_empty() {
             name.to_owned()
         } else {
             format!("{}/{name}", path.trim_end_matches('/'))
         };
-        workspace.write(&call.settings, &path, &content, overwrite)?;
+        if paths.contains(&path) {
+            return Err(Fault::invalid(
+                format!("two files are called `{}`", name.escape_debug()),
+                "rename one",
+            ));
+        }
+        workspace.check_writable(&path, overwrite)?;
         paths.push(path);
+    }
+    for (path, (_, content)) in paths.iter().zip(&files) {
+        workspace.write(&call.settings, path, content, overwrite)?;
     }
     Ok(Uploaded { paths })
 }

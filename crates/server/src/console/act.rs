@@ -4,6 +4,7 @@
 use std::fmt::Display;
 
 use maud::{Markup, html};
+use sentinel_policy::Digest;
 
 use crate::call::Call;
 
@@ -16,6 +17,8 @@ pub struct Act {
     done: Option<&'static str>,
     then: Option<String>,
     show: Option<&'static str>,
+    key: Option<char>,
+    edit: Option<&'static str>,
     fixed: serde_json::Map<String, serde_json::Value>,
 }
 
@@ -58,6 +61,21 @@ impl Act {
         self
     }
 
+    /// The key that presses its button while its card has the focus.
+    pub fn key(self, key: char) -> Self {
+        Self { key: Some(key), ..self }
+    }
+
+    /// The form replaces `loaded`, and nothing that was saved since. Leaving it unsaved asks first.
+    pub fn replacing(self, loaded: &str) -> Self {
+        Self { edit: Some("whole"), ..self.with("digest", Digest::of(loaded)) }
+    }
+
+    /// The form sends only the fields that were changed. Leaving it unsaved asks first.
+    pub fn changes_only(self) -> Self {
+        Self { edit: Some("changes"), ..self }
+    }
+
     pub fn danger(self) -> Self {
         Self { class: "danger", ..self }
     }
@@ -75,7 +93,7 @@ impl Act {
     }
 
     pub fn button(self, label: &str) -> Markup {
-        let button = html! { button class=(self.class) { (label) } };
+        let button = html! { button class=(self.class) data-key=[self.key] { (label) } };
         self.around("inline", button)
     }
 
@@ -90,10 +108,10 @@ impl Act {
 
     /// `inside` brings its own buttons.
     pub fn around(self, class: &str, inside: Markup) -> Markup {
-        let Self { address, is_allowed, confirm, done, then, show, fixed, .. } = self;
+        let Self { address, is_allowed, confirm, done, then, show, edit, fixed, .. } = self;
         let fixed = (!fixed.is_empty()).then(|| serde_json::Value::from(fixed).to_string());
         html! { @if is_allowed {
-            form class=(class) data-api=(address) data-confirm=[confirm] data-done=[done] data-then=[then] data-show=[show] data-fixed=[fixed] {
+            form class=(class) data-api=(address) data-confirm=[confirm] data-done=[done] data-then=[then] data-show=[show] data-edit=[edit] data-fixed=[fixed] {
                 fieldset { (inside) }
                 output data-keep {}
             }
@@ -117,6 +135,15 @@ pub fn optional(label: &str, name: &str, hint: &str) -> Markup {
 pub fn area(label: &str, name: &str, value: &str) -> Markup {
     // A parser drops the first line break of a text area.
     field(label, "", html! { textarea name=(name) rows="4" data-type="text" { "\n" (value) } })
+}
+
+/// Lines of a name and a value, which are sent as one object.
+pub fn pairs(label: &str, name: &str, hint: &str) -> Markup {
+    field(
+        label,
+        hint,
+        html! { textarea name=(name) rows="2" data-type="pairs" spellcheck="false" autocomplete="off" {} },
+    )
 }
 
 pub fn source(label: &str, text: &str) -> Markup {

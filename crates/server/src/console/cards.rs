@@ -9,6 +9,7 @@ use sentinel_policy::Reason;
 
 use super::act::Act;
 use super::parts::{self, exact, pill, plain, quoted};
+use crate::api::needs::outranks;
 use crate::call::Call;
 use crate::fault::Result;
 
@@ -16,10 +17,20 @@ pub fn need(call: &Call, need: &Need) -> Result<Markup> {
     let id = need.id();
     let act = |verb| Act::new(call, format!("POST /api/approvals/{id}/{verb}"));
     let (kind, wish, body, answer) = match &need.request {
+        Request::Approval(pending) if pending.finding.rule == "approval step" => (
+            pill("warn", "Approval"),
+            "waits for your approval to go on".to_owned(),
+            html! { (parts::command(&pending.preview)) (parts::facts([("Step", parts::codes([&pending.subject]))])) },
+            html! { (act("approve").around("approve", approval_button())) (denial(act("deny"), "Why it should stop (optional)")) },
+        ),
         Request::Approval(pending) => {
             let is_unknown = pending.finding.reason == Reason::OutcomeUnknown;
             let kind = if is_unknown { pill("bad", "Outcome unknown") } else { pill("warn", "Approval") };
-            (kind, wish(&pending.tool), approval(call, need, pending)?, decision(act("approve"), act("deny"), pending))
+            (kind, wish(&pending.tool), approval(call, need, pending)?, html! {
+                @if outranks(pending, call) { p.quiet { "Only an admin can approve a change to an agent, a team or a job." } }
+                @else { (consent(act("approve"), pending)) }
+                (denial(act("deny"), "Tell the agent why not (optional)"))
+            })
         }
         Request::Question { question, .. } => (
             pill("busy", "Question"),
@@ -32,8 +43,8 @@ pub fn need(call: &Call, need: &Need) -> Result<Markup> {
             "has reached its budget".to_owned(),
             parts::problem(message),
             html! { div.actions {
-                (act("extend").primary().button("Allow as much again"))
-                (Act::new(call, format!("POST /api/runs/{}/cancel", need.root_id)).danger().button("Stop the run"))
+                (act("extend").key('a').primary().button("Allow as much again"))
+                (Act::new(call, format!("POST /api/runs/{}/cancel", need.root_id)).key('d').danger().button("Stop the run"))
             } },
         ),
     };
@@ -80,11 +91,17 @@ fn approval(call: &Call, need: &Need, pending: &PendingApproval) -> Result<Marku
     let target = html! { @if preview != subject && !subject.is_empty() && !subject.contains('\n') { code { (exact(subject)) } } };
     let advice =
         html! { @if finding.reason == Reason::OutcomeUnknown { ". " (quoted(&finding.remedy)) } };
+    let lines = preview.lines().count();
+    let directory = match Path::new(&pending.directory).strip_prefix(&call.places().home) {
+        Ok(within) => Path::new("~").join(within),
+        Err(_) => pending.directory.clone().into(),
+    };
     Ok(html! {
-        @if is_diff { (parts::diff(preview)) } @else { pre.command { (exact(preview)) } }
+        @if is_diff { (parts::diff(preview)) } @else { (parts::command(preview)) }
         (parts::facts([
+            ("Length", html! { @if !is_diff && lines > 1 { b { (parts::counted(lines, "line")) } } }),
             ("Target", target),
-            ("Directory", html! { code { (exact(&pending.directory)) } }),
+            ("Directory", html! { code title=(pending.directory) { (exact(&directory.to_string_lossy())) } }),
             ("Why it asks", html! { (quoted(&finding.message)) (advice) " " (parts::rule(finding)) }),
             ("Bound to", html! { code title=(digest) { (digest.short()) } span.quiet { " Any change to the action voids the approval." } }),
         ]))
@@ -95,7 +112,7 @@ fn approval(call: &Call, need: &Need, pending: &PendingApproval) -> Result<Marku
 }
 
 /// Approving is a button of its own in a form without a text field, so Enter never does it.
-fn decision(approve: Act, deny: Act, pending: &PendingApproval) -> Markup {
+fn consent(approve: Act, pending: &PendingApproval) -> Markup {
     let lasting = pending.rule.as_ref().map(|Rule { tool, subject }| {
         let which = match subject {
             None => "every call of",
@@ -117,12 +134,19 @@ fn decision(approve: Act, deny: Act, pending: &PendingApproval) -> Markup {
             div.segments role="radiogroup" aria-label="Reach" { @for (value, name, _) in &reaches {
                 label { input type="radio" name="reach" value=(value) checked[*value == "once"]; span { (name) } }
             } }
-            button.primary type="button" data-submit data-key="a" { "Approve" }
+            (approval_button())
             div.previews { @for (value, _, preview) in &reaches { p.quiet data-reach=(value) { (quoted(preview)) } } }
         }))
-        (deny.around("line", html! {
-            input name="note" aria-label="Note to the agent" placeholder="Tell the agent why not (optional)" autocomplete="off" data-key="d";
-            button.danger { "Deny" }
-        }))
     }
+}
+
+fn approval_button() -> Markup {
+    html! { button.primary type="button" data-submit data-key="a" { "Approve" } }
+}
+
+fn denial(deny: Act, hint: &str) -> Markup {
+    deny.around("line", html! {
+        input name="note" aria-label="Note to the agent" placeholder=(hint) autocomplete="off" data-key="d";
+        button.danger { "Deny" }
+    })
 }

@@ -77,7 +77,8 @@ impl<'a> Story<'a> {
                     asking = pending.call;
                     update(asking, &|it| {
                         (it.subject, it.preview) =
-                            (Some(pending.subject.as_str()), Some(pending.preview.as_str()))
+                            (Some(pending.subject.as_str()), Some(pending.preview.as_str()));
+                        it.answer = None;
                     });
                 }
                 Event::ApprovalAnswered { approved, by, .. } => update(asking, &|it| {
@@ -277,7 +278,7 @@ impl<'a> Story<'a> {
             }
             @match it.preview.filter(|it| it.contains("\n@@ ")) {
                 Some(diff) => (parts::diff(&text::shorten(diff, 10 * SHOWN_BYTES))),
-                None if it.request.name == "run_command" => pre.command { (exact(&subject)) },
+                None if it.request.name == "run_command" => (parts::command(&subject)),
                 None => pre.command { (exact(&text::shorten(&it.request.arguments, SHOWN_BYTES))) },
             }
             @if let Some(result) = it.result {

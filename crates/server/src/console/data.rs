@@ -35,7 +35,7 @@ fn list(call: &Call, _: Nothing) -> Result<Page> {
                         (Act::removal(call, format!("/api/datasources/{name}"), name).button("Remove"))
                     }
                 }
-                p { (parts::codes([location])) (plain(description)) }
+                p { (parts::codes([call.masked(location)])) (plain(&call.masked(description))) }
                 (act("test").show("text").around("stack", html! { div.actions { button { "Test it, and show its schema" } } }))
             }
         }

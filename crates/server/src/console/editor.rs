@@ -24,6 +24,7 @@ pub fn register(routes: &mut Routes) {
     routes.page("config", Admin, |call: &Call, Nothing| {
         let file = ConfigFile::open()?;
         let form = Act::new(call, "PUT /api/config")
+            .replacing(file.text())
             .done("Saved")
             .form("Save", act::source(&file.path().to_string_lossy(), file.text()));
         Ok(Page::new("guardrails", "Configuration", html! { div.card { (form) } }))
@@ -42,6 +43,7 @@ fn editor<T: Definition>(routes: &mut Routes, section: &'static str) {
             text => text?,
         };
         let save = Act::new(call, format!("PUT /api/{}/{name}/file", T::FOLDER))
+            .replacing(&text)
             .done("Saved")
             .then(format!("#/{section}"));
         let form =

@@ -60,7 +60,10 @@ fn servers(call: &Call) -> Markup {
             (parts::drawer("New MCP server", Act::new(call, "POST /api/mcp").done("Added. Now review its tools").form("Add", html! {
                 (act::required("Name", "name", "github"))
                 (field("Command", "The program and its arguments, one on each line.", html! { textarea name="command" rows="3" data-type="lines" spellcheck="false" {} }))
+                (act::pairs("Its environment", "env", "`NAME=value`, one on each line."))
+                (field("Hosts that it may reach", "With commas between.", html! { input name="sandbox.hosts" data-type="list" autocomplete="off"; }))
                 (act::optional("Or its address", "url", "Of a streamable HTTP server."))
+                (act::pairs("Headers for that address", "headers", "`Name: value`, one on each line."))
                 (act::switch("Offer its tools to jobs and endpoints too", "unattended", false))
             })))
         },

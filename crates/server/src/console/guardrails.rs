@@ -1,13 +1,16 @@
 //! The rules in force: what asks, what was granted, what is forbidden, and what Muzzle looks for.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use maud::{Markup, html};
 use schemars::JsonSchema;
-use sentinel_harness::{live, models};
+use sentinel_harness::authored::ToolId;
+use sentinel_harness::mcp::Server;
+use sentinel_harness::{Definition, live, models};
 use sentinel_host::rules::Governed;
 use sentinel_host::tokens::Role::{Admin, Viewer};
-use sentinel_muzzle::{Category, Direction};
+use sentinel_muzzle::{Action, Category, Direction};
 use sentinel_policy::document::Document;
 use sentinel_policy::text;
 use serde::Deserialize;
@@ -81,17 +84,31 @@ fn grants(call: &Call) -> Result<Markup> {
     ))
 }
 
+/// Sentinel's own tools, those of MCP servers and authored ones, each with its setting.
+fn tool_settings(call: &Call) -> BTreeMap<String, String> {
+    let served = Server::all(&call.settings).found.into_iter().flat_map(|server| {
+        let approved = server.approved(call.places()).unwrap_or_default();
+        approved.into_iter().map(move |it| (server.tool_name(&it.name), "needs_approval"))
+    });
+    let authored = ToolId::all(call.places()).into_iter().map(|it| (it.to_string(), "auto"));
+    let setting = |(tool, usual): (String, &str)| {
+        let setting = call.settings.configured_setting(&tool).unwrap_or(usual.to_owned());
+        (tool, setting)
+    };
+    served.chain(authored).map(setting).chain(call.settings.tool_settings()).collect()
+}
+
 fn tools(call: &Call) -> Markup {
     parts::section(
         "tools",
         "What each tool may do unasked",
         html! {
-            ul.rows.dense { @for (tool, setting) in call.settings.tool_settings() {
+            ul.rows.dense { @for (tool, setting) in tool_settings(call) {
                 @let form = Act::new(call, format!("PUT /api/config/tools.{}", parts::encode(&tool))).done("Saved").around("inline", html! {
                     select name="value" aria-label=(tool) { @for (value, name) in SETTINGS { option value=(value) selected[value == setting] { (name) } } }
                     button { "Save" }
                 });
-                (parts::row(None, codes([&tool]), html! {}, if form.0.is_empty() { pill("", setting) } else { form }))
+                (parts::row(None, codes([&tool]), html! {}, if form.0.is_empty() { pill("", SETTINGS.iter().find(|it| it.0 == setting).map_or("", |it| it.1)) } else { form }))
             } }
             p.quiet #at-asking { "Whatever is set here, the policy comes first. A call that changes what agents may do always asks, and so does one whose earlier attempt left no result. A person's denial is final." }
         },
@@ -152,7 +169,14 @@ fn muzzle(call: &Call) -> Result<Markup> {
             div.card { table {
                 thead { tr { th { "It looks for" } th { "On the way to a model" } th { "In its reply" } } }
                 tbody { @for (category, name) in categories { tr {
-                    td { (name) } @for direction in [Direction::Request, Direction::Reply] { td { (text::word(&rules.action(category, direction))) } }
+                    td { (name) } @for direction in [Direction::Request, Direction::Reply] { td { @match rules.action(category, direction) {
+                        Action::Allow if category == Category::Terms => "None are listed",
+                        Action::Allow => "Passes",
+                        Action::Log => "Passes, and is recorded",
+                        Action::Transform if category == Category::Injection => "Passes with a warning",
+                        Action::Redact | Action::Transform => "Masked",
+                        Action::Block => "Blocked",
+                    } } }
                 } } }
             } }
             (parts::drawer("Try a text", Act::new(call, "POST /api/muzzle/simulate").show("text").form("Show what a model would get", act::area("A tool's result", "text", ""))))

@@ -87,7 +87,10 @@ fn connection(call: &Call, run: &str, host: &str) -> Markup {
         &format!("host-{run}-{}", parts::encode(host)),
         html! { (pill("warn", "Connection")) h2 { "A confined program wants to reach a host" } span.meta { a href={ "#/execs/" (run) } { "Open the run" } } },
         html! { pre.command { (parts::exact(host)) } },
-        html! { div.actions { (allow("once").primary().button("Allow once")) (allow("run").button("Allow until it ends")) } },
+        html! { div.actions {
+            (allow("once").key('a').primary().button("Allow once")) (allow("run").button("Allow until it ends"))
+            (Act::new(call, "POST /api/leash/revoke").with("host", host).with("run", run).key('d').danger().button("Deny"))
+        } },
     )
 }
 
@@ -102,6 +105,6 @@ fn failure(call: &Call, job: &Name, firing: &Firing) -> Result<Markup> {
             span.meta { @if let Some(run) = &firing.run { a href={ "#/runs/" (run) } { "Open the run" } " · " } (parts::ago(firing.due)) }
         },
         parts::problem(reason.as_ref().unwrap_or(&firing.note)),
-        html! { div.actions { (act("run").then("#/runs/{run_id}").button("Run it now")) (act("dismiss").button("Dismiss")) } },
+        html! { div.actions { (act("run").key('a').then("#/runs/{run_id}").button("Run it now")) (act("dismiss").key('d').button("Dismiss")) } },
     ))
 }

@@ -84,8 +84,9 @@ fn note(call: &Call, bank: &Name, note: &Note) -> Page {
     let forget = Act::removal(
         call,
         format!("/api/memory/{bank}/note?path={}", encode(&note.path)),
-        "this note to the trash",
-    );
+        "this note",
+    )
+    .confirm("Move this note to the trash?");
     let body = html! {
         p.quiet { a href={ "#/memory?bank=" (bank) } { (bank) } " · " (origin(note)) }
         div.card { (super::markdown::render(&note.content)) }

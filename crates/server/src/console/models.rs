@@ -48,6 +48,7 @@ pub fn welcome(call: &Call, _: Nothing) -> Result<Page> {
         div.hosted { (field("Key", "It is kept where no sandbox can read it.", html! { input name="api_key" type="password" autocomplete="off"; })) }
         (act::optional("Address", "endpoint", "Only for a server other than the provider's usual one."))
         div.local { (act::switch("Download the model if it is missing", "pull", true)) }
+        @if !models::list(&call.settings).is_empty() { (act::switch("Make it the default", "default", false)) }
         p.quiet data-progress data-keep role="status" {}
     });
     let body = html! {

@@ -3,10 +3,13 @@
 use std::fmt::Display;
 
 use jiff::Timestamp;
-use maud::{Markup, html};
+use maud::{Markup, PreEscaped, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sentinel_harness::{Broken, RunSummary, Status};
 use sentinel_policy::{Finding, text};
+
+const MAX_GAP_COLUMNS: usize = 32;
+const MAX_BLANK_LINES: usize = 2;
 
 /// Text with each control, invisible or reordering character written out. Lines and tabs stay.
 pub fn plain(text: &str) -> Markup {
@@ -21,6 +24,30 @@ pub fn exact(text: &str) -> Markup {
         !matches!(it, '\n' | '\t' | ' ')
             && (text::is_unsafe(it) || it.is_whitespace() || is_joiner(it))
     })
+}
+
+/// A command, with any padding that could push a part of it out of sight counted instead.
+pub fn command(text: &str) -> Markup {
+    let is_space = |it: char| matches!(it, ' ' | '\t');
+    let count = |amount, noun| html! { mark.hidden { (counted(amount, noun)) } };
+    let line = |mut rest: &str| {
+        let mut shown = String::new();
+        while !rest.is_empty() {
+            let (word, after) = rest.split_at(rest.find(is_space).unwrap_or(rest.len()));
+            let (gap, after) =
+                after.split_at(after.find(|it| !is_space(it)).unwrap_or(after.len()));
+            let is_padding = gap.len() + 3 * gap.matches('\t').count() > MAX_GAP_COLUMNS;
+            shown += &html! { (exact(word)) @if is_padding { " " (count(gap.len(), "blank")) " " } @else { (gap) } }.0;
+            rest = after;
+        }
+        PreEscaped(shown)
+    };
+    let lines = Vec::from_iter(text.split('\n'));
+    let groups = lines.chunk_by(|a, b| a.chars().chain(b.chars()).all(is_space));
+    html! { pre.command { @for group in groups {
+        @if group.len() > MAX_BLANK_LINES { (count(group.len(), "blank line")) "\n" }
+        @else { @for it in group { (line(it)) "\n" } }
+    } } }
 }
 
 fn revealed(text: &str, is_hidden: impl Fn(char) -> bool + Copy) -> Markup {

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use sentinel_harness::workspace::Workspace;
 use sentinel_harness::{Kind, RunFilter, Scope, Status, live};
 use sentinel_host::activity::{Activity, Decided};
-use sentinel_host::tokens::Role::Viewer;
+use sentinel_host::tokens::Role::{Operator, Viewer};
 use serde::Deserialize;
 
 use super::act::Act;
@@ -57,9 +57,10 @@ fn chat(call: &Call, Wanted { scope, .. }: Wanted) -> Result<Page> {
         option value=(it.root) selected[Some(&it.root) == scope.as_ref()] { (it.name) @if matches!(it.root, Scope::Team(_)) { " (team)" } }
     } } };
     let body = html! {
+        @if !call.may(Operator) { div.notice { "Your role can read chats. Starting one takes an operator's token." } }
         (composer(Act::new(call, "POST /api/chat").then("#/runs/{run_id}"), "What should be done?", whom, "Send"))
         (parts::section("chats", "Earlier chats", html! {
-            @if chats.is_empty() { (parts::empty("No chats yet", html! { "Write a task above. The agent works in a sandbox, and asks before it writes a file or runs a command." })) }
+            @if chats.is_empty() { (parts::empty("No chats yet", html! { @if call.may(Operator) { "Write a task above. " } "The agent works in a sandbox, and asks before it writes a file or runs a command." })) }
             @else { (parts::runs(&chats)) }
         }))
     };
