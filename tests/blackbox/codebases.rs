@@ -179,6 +179,8 @@ fn a_map_fits_its_budget_and_a_kept_one_obeys_a_new_forbid() {
 
     let search = || [("code__search", json!({"query": "takeover", "glob": "secrets/*.rs"}))];
     assert_eq!(told(&machine, search()), ["secrets/plan.rs:1: fn takeover() {}"]);
+    let outside = ("code__search", json!({"query": "takeover", "glob": "!secrets/"}));
+    assert_eq!(told(&machine, [outside]), ["[no matches]"]);
     let forbid = "policy: {forbid: {targets: [secrets]}}";
     assert_eq!(told_under(&machine, forbid, search()), ["[no matches]"]);
 }

@@ -12,12 +12,13 @@ const OPENCLAW: &str = "\u{feff}{ // As a person wrote it.\r
   agents: {
     defaults: {model: {primary: 'quick'}, models: {'lab/org/big': {alias: 'quick'}}},
     list: [
-      {id: 'helper', model: 'anthropic/claude-x', skills: [], tools: {deny: ['group:runtime']}},
+      {id: 'helper', model: 'anthropic/claude-x', skills: [], tools: {deny: ['Group:run*']}},
       {id: 'main', default: true, workspace: '/gone/.openclaw/workspace'},
     ],
   },
   models: {$include: 'models.json5'},
-  mcp: {servers: {files: {command: 'touch', args: ['ran', '--token', 'made-up-1'], env: {MODE: 'fast', API_KEY: 'made-up-2'}}}},
+  mcp: {servers: {files: {command: 'touch', args: ['ran', '--token', 'made-up-1', '-p', 'made-up-5', '--pass=made-up-6'], env: {MODE: 'fast', API_KEY: 'made-up-2', MCP_HEADERS: 'made-up-7'}},
+    far: {url: 'https://far.example/s/made-up-8-0123456789abcdef/mcp'}}},
   channels: {telegram: {botToken: 'made-up-3-0123456789'}},
 }";
 
@@ -51,7 +52,8 @@ fn openclaw() -> Machine {
         "workspace/MEMORY.md",
         &format!("# Deploys\nOn Tuesdays.\n## Logins\n{TOKEN} made-up-3-0123456789\n"),
     );
-    write("workspace/memory/2026-01-02.md", "It rained.\n");
+    write("secrets.json", r#"{"lab": {"mine": "made-up-9-plain"}}"#);
+    write("workspace/memory/2026/01-02.md", "It rained.\nThe word is made-up-9-plain\n");
     write("workspace/skills/weather/SKILL.md", SKILL);
     write("workspace-helper/SOUL.md", "Help.\n");
     machine
@@ -128,6 +130,22 @@ fn an_older_openclaw_moves_in_switched_off_and_without_its_secrets() {
 
     ok(machine, "cron enable openclaw-poll");
     assert_eq!(fates(&listed(machine, "import openclaw source"), "conflict"), ["openclaw-poll"]);
+}
+
+#[test]
+fn what_has_the_same_name_here_is_given_nothing_and_lent_to_nobody() {
+    let machine = &openclaw();
+    machine.write("source/cron/jobs.json", json!({"jobs": jobs()}).to_string());
+    machine.write("weather/SKILL.md", SKILL.replace("sky", "radio"));
+    ["skill add weather", "agent create mine", "import openclaw source --name mine"]
+        .iter()
+        .for_each(|it| _ = ok(machine, it));
+    assert_eq!([listed(machine, "cron list"), listed(machine, "memory banks")], [json!([]), json!([])]);
+    ok(machine, "import openclaw source");
+    assert_eq!(
+        (listed(machine, "agent show openclaw")["skills"].clone(), schedules(machine).len()),
+        (json!([]), 2)
+    );
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn nothing_is_overwritten_unasked_and_no_package_brings_the_head() {
     let from = exporter();
     let machine = &receiver(&from, "scribe");
     ok(machine, "agent create scribe --soul Mine");
-    refused(machine, "package import it.pkg", "would overwrite: agent `scribe`");
+    refused(machine, "package import it.pkg", "would take over: agent `scribe`");
     assert_eq!(listed(machine, "skill list"), json!([]));
     assert_eq!(listed(machine, "agent show scribe")["soul"], "Mine");
     assert_has(&ok(machine, "package import it.pkg --replace"), "changed   agent    scribe");
@@ -81,6 +81,19 @@ fn nothing_is_overwritten_unasked_and_no_package_brings_the_head() {
     let machine = &receiver(&from, "main");
     assert_has(&ok(machine, "package import it.pkg"), "added     agent    imported-main");
     assert_eq!(machine.read("../.sentinel/agents/main.yaml"), None);
+}
+
+#[test]
+fn no_package_gets_a_bank_a_workspace_or_a_soul_by_its_name() {
+    let from = machine();
+    ok(&from, "agent create finance --soul lawyer");
+    let machine = &receiver(&from, "finance");
+    machine.write("../.sentinel/souls/lawyer.md", "Knows the cases.");
+    machine.write("../.sentinel/agents/finance/workspace/ledger", "Left behind");
+    ok(machine, "agent create accountant --memory finance");
+    refused(machine, "package import it.pkg", "the bank `finance`, the workspace `finance`");
+    assert_has(&ok(machine, "package import it.pkg --replace"), "soul: lawyer");
+    assert!(!machine.read("../.sentinel/agents/finance.yaml").unwrap().contains("lawyer"));
 }
 
 #[test]

@@ -127,8 +127,10 @@ fn uncommitted_work_comes_back_as_a_patch_and_in_the_runs_next_checkout() {
     machine.write("../origin/.claude/settings.json", "{}\n");
     coder(machine);
     let leave = Turn::command("echo three >> a.txt; printf '\\0\\377' > '-odd\nname'");
-    let (told, run) = work(machine, vec![add("two"), ask(), leave]);
-    assert_has(&told[1], "1 file changed");
+    let tidy = Turn::command("echo x >> a.txt; git stash -q && git reset -q --hard && echo tidy");
+    let (told, run) = work(machine, vec![tidy, add("two"), ask(), leave]);
+    assert_has(&told[0], "tidy");
+    assert_has(&told[2], "1 file changed");
     assert!(!has_checkout(machine, &run));
     assert_has(&ok(machine, "review list"), "with uncommitted work");
     ok(machine, &format!("review recover {run} --output ../work.patch"));
@@ -142,6 +144,43 @@ fn uncommitted_work_comes_back_as_a_patch_and_in_the_runs_next_checkout() {
     ok(machine, &format!("review comment {run} Finish"));
     let told = play(machine, &format!("resume {run}"), vec![Turn::command("git status -s")]);
     assert_has(told.last().unwrap(), " M a.txt\n?? \"-odd\\nname\"");
+}
+
+#[test]
+fn neither_work_after_a_push_nor_a_repository_within_is_dropped() {
+    let machine = &machine();
+    coder(machine);
+    let (_, run) = work(machine, vec![add("two"), ask()]);
+    ok(machine, &format!("review push {run} {}", shown(machine, &run, "commit")));
+    ok(machine, &format!("review comment {run} More"));
+    play(machine, &format!("resume {run}"), vec![add("three")]);
+    refused(machine, "datasource remove code", "would be lost");
+    ok(machine, &format!("review reject {run}"));
+
+    let nest = "git init -q lib; git -C lib -c user.name=a -c user.email=a@a.test commit -qm One --allow-empty; git add -A; git commit -qm Lib";
+    let (told, run) = work(machine, vec![Turn::command(nest), ask()]);
+    assert_has(&told[1], "holds another repository");
+    assert!(has_checkout(machine, &run));
+}
+
+#[test]
+fn a_local_origin_runs_no_hook_and_a_bare_one_that_agents_can_write_gets_no_push() {
+    let machine = &machine();
+    coder(machine);
+    let hook = "printf '#!/bin/sh\\ngit branch planted\\n' > ../bare.git/hooks/post-receive";
+    machine.unconfined(&format!("git clone -q --bare ../origin ../bare.git; mkdir -p ../bare.git/hooks; {hook}; chmod +x ../bare.git/hooks/*")).succeeds();
+    ["datasource add bare git ../bare.git", "datasource sync bare"]
+        .iter()
+        .for_each(|it| _ = ok(machine, it));
+    machine.write("../.sentinel/agents/coder.yaml", "codebase: bare\n");
+    let (_, run) = work(machine, vec![add("two"), ask()]);
+    let push = format!("review push {run} {}", shown(machine, &run, "commit"));
+    machine.write("../.sentinel/agents/other.yaml", "sandbox: {write: [~/bare.git]}\n");
+    refused(machine, &push, "an agent can write");
+    ok(machine, "agent remove other");
+    ok(machine, &push);
+    let branches = machine.unconfined("git -C ../bare.git branch").stdout;
+    assert!(branches.contains(&run) && !branches.contains("planted"), "{branches}");
 }
 
 #[test]

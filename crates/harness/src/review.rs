@@ -128,7 +128,9 @@ impl Review {
     pub fn reject(&self, settings: &Settings, store: &Store) -> Result<Self, HarnessError> {
         let _lock = Datasource::lock(&settings.places, &self.codebase)?;
         let now = Self::find(store, &self.run_id)?;
-        if matches!(now.status, ReviewStatus::Pushed | ReviewStatus::Rejected) {
+        if matches!(now.status, ReviewStatus::Pushed | ReviewStatus::Rejected)
+            && !now.has_unsettled_work()
+        {
             return Err(now.not_open());
         }
         settings.record_change(format!("reject {} of {}", now.branch, now.codebase))?;
@@ -168,9 +170,7 @@ impl Review {
     /// Refuses while a branch has work that was neither pushed nor rejected.
     pub(crate) fn forget_all(store: &Store, codebase: &Name) -> Result<(), HarnessError> {
         let is_open = |it: &Self| {
-            checkout::folder(&store.state, &it.run_id).exists()
-                || !matches!(it.status, ReviewStatus::Pushed | ReviewStatus::Rejected)
-                    && (it.tip != it.base || it.uncommitted.is_some())
+            checkout::folder(&store.state, &it.run_id).exists() || it.has_unsettled_work()
         };
         let all = Self::select(store, "codebase = ?", [codebase.as_str()])?;
         if let Some(Self { branch, run_id, .. }) = all.into_iter().find(is_open) {
@@ -181,6 +181,15 @@ impl Review {
         }
         store.connection.execute("DELETE FROM reviews WHERE codebase = ?", [codebase.as_str()])?;
         Ok(())
+    }
+
+    /// Work that was neither pushed nor rejected.
+    fn has_unsettled_work(&self) -> bool {
+        match self.status {
+            ReviewStatus::Rejected => false,
+            ReviewStatus::Pushed => self.uncommitted.is_some(),
+            _ => self.tip != self.base || self.uncommitted.is_some(),
+        }
     }
 
     /// Puts the branch's tip, which is in the mirror, up for review. Gives the diffstat.

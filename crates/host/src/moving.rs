@@ -65,7 +65,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Fails if the piece is unusable.
-    fn add(&mut self, piece: Piece, note: &str, replaces: bool) -> Result<(), HostError> {
+    fn add(&mut self, piece: Piece, note: &str, replaces: bool) -> Result<Fate, HostError> {
         self.shelves.check(&piece)?;
         let current = self.shelves.read(&piece)?;
         let (fate, note) = match &current {
@@ -78,7 +78,25 @@ impl<'a> Plan<'a> {
         if matches!(fate, Fate::Added | Fate::Changed) {
             self.writes.push((piece, current));
         }
-        Ok(())
+        Ok(fate)
+    }
+
+    /// An agent that was here first gets neither the notes nor the jobs of its namesake.
+    fn spare_namesakes(&mut self) {
+        let taken = self
+            .report
+            .items
+            .iter()
+            .filter(|it| it.kind == Kind::Agent && it.fate == Fate::Conflict);
+        for agent in Vec::from_iter(taken.map(|it| it.name.clone())) {
+            for (piece, _) in self.writes.extract_if(.., |it| it.0.belongs_to(&agent)) {
+                let items = self.report.items.iter_mut();
+                for item in items.filter(|it| it.kind == piece.kind && it.name == piece.name) {
+                    item.fate = Fate::Skipped;
+                    item.note = format!("`{agent}` is another agent here; choose a `--name`");
+                }
+            }
+        }
     }
 
     fn tell(&mut self, kind: Kind, name: &str, fate: Fate, note: &str) {

@@ -21,13 +21,17 @@ pub(crate) const FETCHED: &str = "refs/heads/source";
 const REPOSITORY: &str = "mirror.git";
 const LIMITS: Limits = Limits { time: Duration::from_secs(1800), output_bytes: 128 << 20 };
 /// `LOGIN` holds a placeholder. A stalled transfer ends after a minute.
-const GIT: &str = r#"GIT_TERMINAL_PROMPT=0 LC_ALL=C exec git -c core.hooksPath=/dev/null \
+const GIT: &str = r#"GIT_TERMINAL_PROMPT=0 LC_ALL=C GIT_NO_REPLACE_OBJECTS=1 exec git \
+    -c core.hooksPath=/dev/null \
     -c gc.autoDetach=false -c maintenance.autoDetach=false \
     -c http.lowSpeedLimit=1 -c http.lowSpeedTime=60 \
     -c "http.extraHeader=${LOGIN:+Authorization: Basic $LOGIN}" "$@""#;
 /// Someone else's repository is safe to read in the sandbox.
 const UPLOAD_PACK: &str = "--upload-pack=git -c safe.directory='*' upload-pack";
-const RECEIVE_PACK: &str = "--receive-pack=git -c safe.directory='*' receive-pack";
+/// It shares the mirror's sandbox, so the origin's settings must start no program.
+const RECEIVE_PACK: &str = "--receive-pack=git -c safe.directory='*' -c core.hooksPath=/dev/null \
+    -c core.alternateRefsCommand=true -c core.fsmonitor=false -c receive.autogc=false \
+    -c receive.denyCurrentBranch=refuse receive-pack";
 
 pub(crate) struct Mirror<'a> {
     settings: &'a Settings,
@@ -93,6 +97,10 @@ impl<'a> Mirror<'a> {
                 let paths =
                     if access == Origin::Writable { &mut grants.write } else { &mut grants.read };
                 paths.extend(self.local_origin()?);
+                // Sandboxes keep agents from a clone's settings and hooks, and not from a bare repository's.
+                let mut bare =
+                    paths.iter().filter(|it| access == Origin::Writable && !it.ends_with(".git"));
+                bare.try_for_each(|it| place::check_unwritable(settings, it, &[]))?;
                 let url = paths.iter().flat_map(url::Url::from_file_path).next();
                 url.map(String::from).unwrap_or_default()
             }

@@ -225,8 +225,10 @@ impl Parcel {
         let (run, left) = (&review.run_id, uncommitted.as_deref().unwrap_or_default());
         let arguments = [&review.reference(), tip, &recovery(run), left];
         git.script(include_str!("unpack.sh"), &arguments, pack)?;
+        // A verdict does not cover work that comes after it.
         store.connection.execute(
-            "UPDATE reviews SET tip = ?, uncommitted = ? WHERE run = ?",
+            "UPDATE reviews SET tip = ?1, uncommitted = ?2, status = iif(status IN ('pushed', 'rejected') \
+             AND (tip != ?1 OR uncommitted IS NOT ?2), 'unrequested', status) WHERE run = ?3",
             params![tip, uncommitted, run],
         )?;
         existing(store, run)

@@ -1,3 +1,3 @@
 #!/bin/sh
 # In a checkout: has git pass over those of the given paths that it tracks.
-git --literal-pathspecs ls-files -z -- "$@" | git update-index -z --assume-unchanged --stdin
+git --literal-pathspecs ls-files -z -- "$@" | git update-index -z --skip-worktree --stdin

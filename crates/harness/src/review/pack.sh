@@ -24,14 +24,16 @@ else
     head=$(git rev-parse --quiet --verify "HEAD^{commit}") || head=$tip
     rm -f .git/index.lock
     git add --all
-    if git diff-index --cached "$head" | grep -q '^:000000 160000'; then
-        refuse "it holds another repository"
-    fi
     tree=$(git write-tree)
     if [ "$tree" != "$(git rev-parse "$tip^{tree}")" ]; then
         left=$(git -c user.name=Sentinel -c user.email=sentinel@sentinel.invalid \
             commit-tree --no-gpg-sign -p "$tip" -p "$head" -m "Uncommitted work" "$tree")
     fi
+fi
+# git would keep only the id of its commit.
+if git diff-index --cached "$base" | grep -q '^:[0-7]* 160000' &&
+    [ -n "$(find . -mindepth 2 -name .git -print -quit)" ]; then
+    refuse "it holds another repository"
 fi
 printf '%s\n' "$tip" "^$base" ${left:+"$left"} | git pack-objects --quiet --revs --stdout >"$scratch/pack"
 echo "$tip $left"

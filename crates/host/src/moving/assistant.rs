@@ -106,6 +106,7 @@ impl Import {
             let piece = Piece::new(Kind::Operator, "operator.md", Body::Text(operator + "\n"));
             plan.add(piece, "it gets what `USER.md` says; every agent reads it", true)?;
         }
+        plan.spare_namesakes();
         plan.carry_out()
     }
 }
@@ -142,13 +143,23 @@ impl Intake<'_> {
                 line.trim_start_matches("export ").split_once('=').unwrap_or_default();
             self.masker.learn_variable(name.trim(), value.trim().trim_matches(['"', '\'']));
         }
-        let mut pending = vec![config];
-        while let Some(value) = pending.pop() {
+        let logins =
+            source.entries("agents").into_iter().map(|it| it.join("agent/auth-profiles.json"));
+        let logins =
+            Vec::from_iter(logins.chain(["auth.json".into()]).flat_map(|it| source.json(it)));
+        let stored = source.json("secrets.json").unwrap_or_default();
+        // Each with the further keys that hold a secret there.
+        let mut pending = vec![(config, ""), (&stored, "*")];
+        pending.extend(logins.iter().map(|it| (it, "key access refresh")));
+        while let Some((value, keys)) = pending.pop() {
             for (name, value) in value.pairs("").filter(|it| !it.0.ends_with("_env")) {
-                self.masker.learn_variable(name, value.as_str().unwrap_or_default());
-                pending.push(value);
+                if Masker::is_secret_name(name) || keys.split(' ').any(|it| it == "*" || it == name)
+                {
+                    self.masker.learn(value.as_str().unwrap_or_default());
+                }
+                pending.push((value, keys));
             }
-            pending.extend(value.list(""));
+            pending.extend(value.list("").iter().map(|it| (it, keys)));
         }
     }
 
@@ -318,7 +329,7 @@ impl Intake<'_> {
         let (mut env, mut lacks) = (Map::new(), Vec::new());
         for (key, value) in server.pairs("/env") {
             let text = plain(value);
-            if Masker::is_secret_name(key)
+            if may_name_a_secret(key)
                 || value.is_object()
                 || text.contains("${")
                 || self.masker.text(&text) != text
@@ -331,11 +342,19 @@ impl Intake<'_> {
         lacks.extend(server.pairs("/headers").map(|it| it.0.clone()));
         let mut command: Vec<_> = server.word("/command").map(str::to_owned).into_iter().collect();
         for word in server.list("/args").iter().map(plain) {
-            let flag =
-                command.last().and_then(|it| it.strip_prefix("--")).filter(|it| !it.contains('='));
-            let is_secret = flag.is_some_and(|it| Masker::is_secret_name(it) || it == "header");
-            let masked =
-                if is_secret { REDACTED.to_owned() } else { self.masker.text(&word).into_owned() };
+            let is_secret = |flag: &str| match flag {
+                // It is also a port, and npx's package.
+                "-p" => {
+                    word.contains(char::is_alphabetic) && server.word("/command") != Some("npx")
+                }
+                _ => flag.starts_with('-') && !flag.contains('=') && may_name_a_secret(flag),
+            };
+            let masked = match word.split_once('=').filter(|it| is_secret(it.0)) {
+                Some((flag, _)) => format!("{flag}={REDACTED}"),
+                None if command.last().is_some_and(|it| is_secret(it)) => REDACTED.to_owned(),
+                None if word.contains("://") && !self.is_plain(&word) => REDACTED.to_owned(),
+                None => self.masker.text(&word).into_owned(),
+            };
             lacks.extend((masked != word).then(|| "an argument".to_owned()));
             command.push(masked);
         }
@@ -357,7 +376,10 @@ impl Intake<'_> {
 
     /// With no place for a credential, and no variable to expand.
     fn is_plain(&self, url: &str) -> bool {
-        !url.contains(['@', '?', '$']) && self.masker.text(url) == url
+        let is_opaque = |it: &str| it.len() >= 20 && it.contains(|it: char| it.is_ascii_digit());
+        !url.contains(['@', '?', '$'])
+            && !url.split('/').skip(3).any(is_opaque)
+            && self.masker.text(url) == url
     }
 
     /// Numbers its name if this import has given that to another. Gives the name.
@@ -369,7 +391,9 @@ impl Intake<'_> {
         }
         let name = piece.name.clone();
         if earlier.is_some() {
-            let is_in = |it: &super::Item| it.name == name && it.fate != Fate::Skipped;
+            let is_in = |it: &super::Item| {
+                it.name == name && !matches!(it.fate, Fate::Skipped | Fate::Conflict)
+            };
             return self.plan.report.items.iter().any(is_in).then_some(name);
         }
         alike.push(piece.body.clone());
@@ -389,7 +413,7 @@ impl Intake<'_> {
             }
             false => self.plan.add(piece, note, false),
         };
-        added.inspect_err(|error| self.skip(kind, name, error)).is_ok()
+        added.inspect_err(|error| self.skip(kind, name, error)).is_ok_and(|it| it != Fate::Conflict)
     }
 }
 
@@ -419,6 +443,14 @@ impl Schedule<'_> {
             Self::Other(kind) => Err(format!("a schedule of the kind `{kind}` is not supported")),
         }
     }
+}
+
+/// Of a flag or a variable. A server arrives switched off, so a false alarm costs little.
+fn may_name_a_secret(name: &str) -> bool {
+    let hints = ["auth", "header", "headers", "k", "key", "pass", "pw"];
+    Masker::is_secret_name(name.trim_start_matches('-'))
+        || name.to_lowercase().split(['-', '_']).any(|it| hints.contains(&it))
+        || name == "-H"
 }
 
 /// A valid name.

@@ -1,5 +1,6 @@
 //! OpenClaw's state. Older releases keep jobs in `cron/jobs.json`, and newer ones in SQLite.
 
+use std::collections::VecDeque;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -111,10 +112,19 @@ impl Member<'_> {
             intake.operator(&user);
         }
         for (title, content) in sections(&intake.prose(workspace, "MEMORY.md")) {
-            intake.note(&self.name, title, &content);
+            // Below the top, a heading alone may be all that there is to say.
+            let is_whole = content.trim().is_empty() && title.starts_with("##");
+            intake.note(
+                &self.name,
+                title,
+                if is_whole { title.trim_start_matches('#') } else { &content },
+            );
         }
-        for path in workspace.entries("memory") {
-            if path.extension().is_some_and(|it| it == "md") {
+        let mut pending = VecDeque::from(workspace.entries("memory"));
+        while let Some(path) = pending.pop_front() {
+            if path.is_dir() && !path.is_symlink() {
+                pending.extend(workspace.entries(path));
+            } else if path.extension().is_some_and(|it| it == "md") {
                 let content = intake.prose(workspace, &path);
                 intake.note(
                     &self.name,
@@ -192,7 +202,10 @@ impl Member<'_> {
 }
 
 fn has_tool(tools: &Value, names: &[&str]) -> bool {
-    let lists = |list| tools.has(list, "*") || names.iter().any(|it| tools.has(list, it));
+    let lists = |list| {
+        let mut globs = tools.list(list).iter().filter_map(Value::as_str).map(str::to_lowercase);
+        globs.any(|glob| names.iter().any(|it| fast_glob::glob_match(glob.trim(), it)))
+    };
     let is_narrow = matches!(tools.word("/profile"), Some("minimal" | "messaging"));
     let is_shut = ["/exec/security", "/exec/mode"].iter().any(|it| tools.word(it) == Some("deny"));
     (lists("/allow") || tools.list("/allow").is_empty() && !is_narrow)

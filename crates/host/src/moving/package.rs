@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::mem;
+use std::path::PathBuf;
 
 use sentinel_guard::GuardError;
 use sentinel_harness::authored::{Authored, ToolId};
 use sentinel_harness::yaml_file::written;
 use sentinel_harness::{
-    Agent, Bundle, Definition, HarnessError, Name, Scope, Settings, Skill, Team, models, soul,
+    Agent, Bundle, Definition, HarnessError, Name, Scope, Settings, Skill, Team, memory, models,
+    soul,
 };
 use sentinel_policy::yaml;
 use serde::de::DeserializeOwned;
@@ -132,6 +134,7 @@ pub fn import(
     }
     for (name, agent) in &contents.agents {
         let (fields, asks) = contents.without_grants(settings, agent);
+        inherit(&mut plan, Kind::Agent, &local(name), replace)?;
         plan.report.asks.extend(asks.iter().map(|it| format!("{}: {it}", local(name))));
         let note = format!("its tools: {}", written(fields.get("tools").unwrap_or(&Value::Null)));
         plan.add(Piece::definition(Kind::Agent, local(name), &fields), &note, replace)?;
@@ -139,21 +142,57 @@ pub fn import(
     for (name, team) in &contents.teams {
         let members: Vec<_> = team.members.iter().map(local).collect();
         let fields = json!({"description": team.description, "leader": local(&team.leader), "members": members});
+        inherit(&mut plan, Kind::Team, name, replace)?;
         plan.add(Piece::definition(Kind::Team, name, &fields), "", replace)?;
         let text = contents.guidelines.get(name).cloned().unwrap_or_default();
         plan.add(Piece::new(Kind::Guidelines, name, Body::Text(text)), "", replace)?;
     }
     let conflicts = plan.report.items.iter().filter(|it| it.fate == Fate::Conflict);
     let conflicts: Vec<_> = conflicts
-        .map(|it| format!("{} `{}`", sentinel_policy::text::word(&it.kind), it.name))
+        .map(|it| match it.kind {
+            Kind::Other => it.name.clone(),
+            kind => format!("{} `{}`", sentinel_policy::text::word(&kind), it.name),
+        })
         .collect();
     if !dry_run && !conflicts.is_empty() {
         return Err(HostError::invalid(
-            format!("nothing was imported, since it would overwrite: {}", conflicts.join(", ")),
+            format!("nothing was imported, since it would take over: {}", conflicts.join(", ")),
             "rename or remove those, or give `--replace`",
         ));
     }
     plan.carry_out()
+}
+
+/// Reports what a new agent or team would get by its name alone.
+fn inherit(plan: &mut Plan<'_>, kind: Kind, name: &str, replace: bool) -> Result<(), HostError> {
+    let (settings, name) =
+        (plan.shelves.settings, name.parse::<Name>().map_err(HarnessError::from)?);
+    let places = &settings.places;
+    let is_used = |folder: PathBuf| folder.read_dir().is_ok_and(|mut it| it.next().is_some());
+    let found = match kind {
+        Kind::Team if !Team::file(places, &name).exists() => {
+            vec![(
+                "workspace",
+                is_used(Team { name: name.clone(), ..Team::default() }.workspace(places)),
+            )]
+        }
+        Kind::Agent if !Agent::file(places, &name).exists() => {
+            let is_shared = Agent::roster(settings).found.iter().any(|it| *it.bank() == name);
+            let agent = Agent { name: name.clone(), ..Agent::default() };
+            vec![
+                ("bank", is_shared || memory::banks(places).contains(&name)),
+                ("workspace", is_used(agent.workspace(settings))),
+                ("soul", soul::own_file(places, &name).exists()),
+            ]
+        }
+        _ => Vec::new(),
+    };
+    let fate = if replace { Fate::Changed } else { Fate::Conflict };
+    for (what, _) in found.iter().filter(|it| it.1) {
+        let note = "it is here already, and goes to whatever has that name";
+        plan.tell(Kind::Other, &format!("the {what} `{name}`"), fate, note);
+    }
+    Ok(())
 }
 
 impl Contents {
@@ -178,7 +217,7 @@ impl Contents {
                     contents.teams.insert(name(team)?, parse(&path, &content)?);
                 }
                 ["teams", team, "guidelines.md"] if content.len() as u64 <= yaml::MAX_BYTES => {
-                    let text = sentinel_harness::memory::decode(&content);
+                    let text = memory::decode(&content);
                     contents.guidelines.insert(name(team)?, text);
                 }
                 ["skills", skill, file] => {
@@ -221,6 +260,13 @@ impl Contents {
         let is_known = |it: &mut String| models::list(settings).iter().any(|own| own.name == *it);
         let model = agent.model.0.take_if(is_known);
         agent.name = Name::default();
+        let is_word = agent.soul.trim().parse::<Name>().is_ok();
+        if is_word && !soul::given(settings, &agent).is_ok_and(|it| it == agent.soul.trim()) {
+            asks.push(format!(
+                "soul: {}, which is a soul of yours",
+                mem::take(&mut agent.soul).trim()
+            ));
+        }
         let mut fields = sift(json!(agent), "", &mut asks).unwrap_or_default();
         fields.extend(
             [("model", json!(model)), ("skills", json!(skills)), ("tools", json!(tools))]
@@ -269,7 +315,7 @@ fn check_for_secrets<'a>(
 ) -> Result<(), HostError> {
     let masker = models::full_masker(settings);
     for (name, content) in files {
-        let text = sentinel_harness::memory::decode(content);
+        let text = memory::decode(content);
         if let Some((found, kind)) = masker.find(&text).first() {
             let line = text.bytes().take(found.start).filter(|it| *it == b'\n').count() + 1;
             return Err(HostError::invalid(

@@ -72,6 +72,16 @@ impl Piece {
         Self::new(kind, name, Body::Text(lines.collect()))
     }
 
+    pub(super) fn belongs_to(&self, agent: &str) -> bool {
+        match (self.kind, &self.body) {
+            (Kind::Note, _) => self.name().is_ok_and(|it| it.as_str() == agent),
+            (Kind::Job, Body::Text(text)) => {
+                text.lines().any(|it| it == format!("agent: {}", written(&json!(agent))))
+            }
+            _ => false,
+        }
+    }
+
     fn name(&self) -> Result<Name, HarnessError> {
         Ok(self.name.split('/').next().unwrap_or_default().parse()?)
     }

@@ -50,7 +50,10 @@ impl Files<'_> {
             Some(names) => Box::new(self.listed(names, self.relative(&start))),
             None => Box::new(self.walked(&start)),
         };
-        let files = files.filter(|it| !globs.matched(it, false).is_ignore());
+        let files = files.filter(|it| {
+            let mut places = it.ancestors().enumerate().filter(|it| it.1 != Path::new(""));
+            globs.is_empty() || !places.any(|(above, it)| globs.matched(it, above > 0).is_ignore())
+        });
 
         let root = File::open(&self.folder.root).map_err(|it| self.unreadable(&start, it))?;
         let (files, count) = (Mutex::new(files.enumerate()), AtomicUsize::new(0));
