@@ -7,11 +7,12 @@ set -eu
 umask 022
 here=$(cd "$(dirname "$0")" && pwd)
 if [ "$(id -u)" = 0 ] && [ -z "${SENTINEL_PREFIX:-}" ]; then
-  prefix=/opt/sentinel link=/usr/local/bin/sentinel is_host=yes
+  base=/usr/local prefix=/opt/sentinel is_host=yes
 else
   base=${SENTINEL_PREFIX:-$HOME/.local}
-  prefix=$base/share/sentinel link=$base/bin/sentinel is_host=
+  prefix=$base/share/sentinel is_host=
 fi
+link=$base/bin/sentinel
 
 user='' verb=init dry='' is_removal=''
 for word; do
@@ -30,7 +31,8 @@ step() { if [ -n "$dry" ]; then echo "run     $*"; else "$@"; fi; }
 
 if [ -n "$is_removal" ]; then
   if [ -n "$is_host" ] && [ -e /etc/systemd/system/sentinel.target ]; then "$link" uninstall $dry; fi
-  step rm -rf "$link" "$prefix/current" "$prefix/versions"
+  step rm -rf "$link" "$prefix/current" "$prefix/versions" "$base"/share/man/man1/sentinel*.1.gz \
+    "$base"/share/*/*completions*/sentinel "$base"/share/*/*completions*/sentinel.fish "$base"/share/*/*completions/_sentinel
   exit
 fi
 
@@ -52,10 +54,11 @@ if [ ! -d "$prefix/$version" ]; then
   step cp "$programs"/sentinel "$programs"/sentinel-*[!d] "$prefix/$version.new/bin/"
   step mv "$prefix/$version.new" "$prefix/$version"
 fi
-step mkdir -p "$(dirname "$link")"
+step mkdir -p "$base/bin" "$base/share"
 step ln -sfn "$version" "$prefix/current.next"
 step mv -T "$prefix/current.next" "$prefix/current"
 step ln -sfn "$prefix/current/bin/sentinel" "$link"
+[ ! -d "$here/share" ] || step cp -R "$here/share/man" "$here/share/bash-completion" "$here/share/fish" "$here/share/zsh" "$base/share/"
 if [ -z "$is_host" ]; then
   [ -n "$dry" ] || echo "installed $link; \`sentinel web\` opens the console"
   exit

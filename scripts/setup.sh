@@ -111,11 +111,22 @@ need_databases() {
   export PEER_POSTGRES=${PEER_POSTGRES:-${found[-1]}}
   need_python pymongo==4.20.3
   export PEER_PYTHON=$tools/python/bin PEER_MONGODB=${PEER_MONGODB:-$tools/mongodb-$mongodb/bin}
-  [ ! -x "$PEER_MONGODB/mongod" ] || return 0
+  [ -x "$PEER_MONGODB/mongod" ] || from_conda "$tools/mongodb-$mongodb" "mongodb=$mongodb"
+}
+
+# Installs a Rust that has the standard library for macOS, and the linter of GitHub's workflows.
+need_darwin() {
+  local rust=1.96.0
+  [ -x "$tools/darwin/bin/actionlint" ] ||
+    from_conda "$tools/darwin" actionlint "rust=$rust" "rust-std-aarch64-apple-darwin=$rust"
+}
+
+# from_conda PREFIX PACKAGE...
+from_conda() {
   if ! command -v micromamba >/dev/null; then
-    echo "error: the tests need MongoDB, which micromamba installs from conda-forge" >&2
-    echo " help: get micromamba (https://mamba.readthedocs.io), or set PEER_MONGODB to a folder that holds mongod" >&2
+    echo "error: the tests need ${*:2}, which micromamba installs from conda-forge" >&2
+    echo " help: get micromamba (https://mamba.readthedocs.io). For MongoDB, PEER_MONGODB may instead name a folder that holds mongod" >&2
     exit 1
   fi
-  micromamba create --quiet --yes --prefix "$tools/mongodb-$mongodb" --channel conda-forge "mongodb=$mongodb"
+  micromamba create --quiet --yes --channel conda-forge --prefix "$@"
 }

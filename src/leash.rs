@@ -4,10 +4,10 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Subcommand;
+use sentinel_guard::audit;
 use sentinel_guard::record::{Entry, Event};
 use sentinel_guard::{Places, Project};
 use sentinel_harness::{Remembered, live};
-use sentinel_host::audit;
 use sentinel_host::hosts::{self, Span};
 use sentinel_policy::{HostRule, text};
 use serde_json::json;

@@ -4,7 +4,6 @@
 
 mod agent;
 mod approvals;
-mod audit;
 mod chat;
 mod config;
 mod control;
@@ -12,16 +11,14 @@ mod cron;
 mod datasource;
 mod doctor;
 mod exec;
-mod guard;
 mod leash;
+mod manual;
 mod mcp;
 mod memory;
 mod moving;
 mod muzzle;
 mod output;
 mod perimeter;
-mod policy;
-mod report;
 mod review;
 mod run;
 mod runs;
@@ -36,7 +33,6 @@ mod team;
 mod terminal;
 mod token;
 mod tool;
-mod trails;
 mod undo;
 mod update;
 mod upkeep;
@@ -45,6 +41,7 @@ mod workflow;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use sentinel::{GuardCommand, Spellings, trails};
 
 /// Runs AI agents so that they can do only what you allowed, and proves what they did.
 #[derive(Parser)]
@@ -52,28 +49,17 @@ use clap::{CommandFactory, Parser, Subcommand};
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
-    /// The same as `sentinel audit verify`
-    #[arg(long)]
-    verify_audit: bool,
-    /// The same as `sentinel report`
-    #[arg(long, conflicts_with = "verify_audit")]
-    report: bool,
-    #[command(
-        flatten,
-        next_help_heading = "Options of --report; --verify-audit takes the first and --json"
-    )]
-    options: report::ReportCommand,
+    #[command(flatten)]
+    spellings: Spellings,
 }
 
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
     /// Guard Claude Code or Codex in this project: write a policy and register the hook
-    Init(guard::Init),
-    /// Remove the hook again
-    Disable(guard::Target),
-    /// Return a restricted or quarantined agent to normal
-    Release(guard::Release),
+    Init(system::Init),
+    #[command(flatten)]
+    Guard(GuardCommand),
     /// Run a program in the sandbox, with the current directory as its workspace
     Exec(exec::Exec),
     /// Give an agent or a team a task
@@ -151,14 +137,6 @@ enum Command {
     /// Keep credentials that programs use without holding them
     #[command(subcommand)]
     Secret(secret::SecretCommand),
-    /// Work with the signed trails
-    #[command(subcommand)]
-    Audit(audit::Audit),
-    /// Check, explain and try out policy
-    #[command(subcommand)]
-    Policy(policy::PolicyCommand),
-    /// Say where an agent's recent calls differ from its past
-    Report(report::ReportCommand),
     /// Choose a model, store its key and check that it answers
     Setup(setup::Setup),
     /// Manage model aliases
@@ -193,6 +171,11 @@ enum Command {
     Addon(update::AddonCommand),
     /// Remove an installed host's services and firewall rule, and keep its data
     Uninstall(system::Uninstall),
+    /// Print the completions for a shell
+    Completions(manual::Completions),
+    /// Write the man pages into a directory
+    #[command(hide = true)]
+    Man(manual::Man),
     /// What systemd starts as the gateway
     #[command(hide = true)]
     Gateway,
@@ -273,12 +256,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Memory(command)) => command.run(),
         Some(Command::Leash(command)) => command.run(),
         Some(Command::Secret(command)) => command.run(),
-        Some(Command::Audit(command)) => command.run(),
         Some(Command::Init(command)) => command.run(),
-        Some(Command::Disable(command)) => command.disable(),
-        Some(Command::Release(command)) => command.run(),
-        Some(Command::Policy(command)) => command.run(),
-        Some(Command::Report(command)) => command.run(),
         Some(Command::Setup(command)) => command.run(),
         Some(Command::Model(command)) => command.run(),
         Some(Command::Config(command)) => command.run(),
@@ -295,10 +273,9 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Addon(command)) => command.run(),
         Some(Command::Uninstall(command)) => command.run(),
         Some(Command::Gateway) => match sentinel_host::gateway::serve()? {},
-        None if cli.report => cli.options.run(),
-        None if cli.verify_audit => {
-            audit::Verify::of_agent(cli.options.agent, cli.options.json).run()
-        }
-        None => Cli::command().print_help().map(|()| ExitCode::from(2)).map_err(Into::into),
+        Some(Command::Guard(command)) => command.run(),
+        Some(Command::Completions(command)) => command.run(Cli::command()),
+        Some(Command::Man(command)) => command.run(Cli::command()),
+        None => cli.spellings.run(Cli::command),
     }
 }

@@ -17,6 +17,18 @@ use sentinel_host::system::{self, CONFIG};
 
 use crate::output;
 
+#[derive(Args)]
+#[command(mut_arg("client", |it| it.required(false).required_unless_present("leash")))]
+pub struct Init {
+    #[command(flatten)]
+    hook: sentinel::guard::Init,
+    /// As root, make this machine a host whose agents run as this new user
+    #[arg(long, value_name = "USER", conflicts_with_all = ["client", "user", "workload"])]
+    pub leash: Option<Name>,
+    #[command(flatten)]
+    layout: Layout,
+}
+
 // What installing takes, besides the user.
 #[derive(Args)]
 pub struct Layout {
@@ -54,6 +66,14 @@ pub struct Logs {
     /// Print a JSON object on each line
     #[arg(long)]
     json: bool,
+}
+
+impl Init {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let Some(user) = self.leash else { return self.hook.run() };
+        self.layout.install(user)?;
+        if self.layout.dry_run { Ok(ExitCode::SUCCESS) } else { welcome(false) }
+    }
 }
 
 impl Layout {

@@ -140,7 +140,10 @@ fn what_has_the_same_name_here_is_given_nothing_and_lent_to_nobody() {
     ["skill add weather", "agent create mine", "import openclaw source --name mine"]
         .iter()
         .for_each(|it| _ = ok(machine, it));
-    assert_eq!([listed(machine, "cron list"), listed(machine, "memory banks")], [json!([]), json!([])]);
+    assert_eq!(
+        [listed(machine, "cron list"), listed(machine, "memory banks")],
+        [json!([]), json!([])]
+    );
     ok(machine, "import openclaw source");
     assert_eq!(
         (listed(machine, "agent show openclaw")["skills"].clone(), schedules(machine).len()),

@@ -20,6 +20,7 @@ mod databases;
 mod datasources;
 mod endpoints;
 mod files;
+mod formats;
 mod hook;
 mod host;
 mod imports;

@@ -29,6 +29,10 @@ pub enum GuardError {
         "this is your home directory, not a project\n help: change to a project, or add `--user` to guard them all"
     )]
     HomeIsNoProject,
+    #[error("there is no trail `{0}`\n help: `sentinel audit verify` lists them")]
+    NoSuchTrail(String),
+    #[error("this project has no trail to replay\n help: `sentinel init claude-code` starts one")]
+    NothingToReplay,
     #[error(transparent)]
     Yaml(#[from] YamlError),
     #[error(transparent)]

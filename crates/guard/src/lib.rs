@@ -4,6 +4,8 @@
 #![forbid(unsafe_code)]
 
 mod acceptance;
+pub mod audit;
+mod check;
 mod client;
 mod error;
 mod facts;
@@ -16,11 +18,13 @@ mod project;
 pub mod record;
 mod recorder;
 pub mod report;
+pub mod rules;
 pub mod simulate;
 mod standing;
 mod starter;
 mod words;
 
+pub use check::{Check, Status};
 pub use client::Client;
 pub use error::GuardError;
 pub use facts::DiskFacts;

@@ -7,6 +7,7 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use jiff::Timestamp;
+use sentinel_guard::audit;
 use sentinel_guard::record::{Call, Decision, Entry, Event};
 use sentinel_guard::{Client, Places, Project};
 use sentinel_harness::{Logged, TRAIL};
@@ -14,8 +15,6 @@ use sentinel_policy::{Finding, Reason};
 use sentinel_trail::{Trail, TrailError};
 use serde::Serialize;
 use serde_json::Value;
-
-use crate::audit;
 
 /// How far back in a trail a listing looks.
 const MAX_BYTES: u64 = 8 << 20;

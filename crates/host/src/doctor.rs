@@ -1,33 +1,13 @@
 //! Checks of the sandbox and of the way to the models. Each that fails says how to fix it.
 
-use std::fmt::Display;
-
+use sentinel_guard::{Check, Status};
 use sentinel_harness::{Face, HarnessError, Listening, Settings, Store, models, probe};
 use sentinel_muzzle::{Action, Category, Direction, Model, Origin, simulate};
 use sentinel_policy::mask::Masker;
 use sentinel_policy::text;
-use serde::Serialize;
 
 use crate::tokens::{self, Owner, Role};
 use crate::{HostError, setup};
-
-#[derive(Serialize, schemars::JsonSchema)]
-pub struct Check {
-    pub name: String,
-    pub status: Status,
-    /// For anything but `Ok`, this ends with the fix.
-    pub detail: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, schemars::JsonSchema)]
-#[schemars(rename = "Health")]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Ok,
-    /// Not in use, or working in a way that a person should know of.
-    Note,
-    Fail,
-}
 
 /// What the checks of models may do and must find.
 #[derive(Clone, Copy)]
@@ -36,17 +16,6 @@ pub struct ModelChecks {
     pub probes: bool,
     /// Someone who only guards an agent CLI needs no model.
     pub is_required: bool,
-}
-
-impl Check {
-    pub fn of(name: &str, result: Result<(Status, String), impl Display>) -> Self {
-        let (status, detail) = result.unwrap_or_else(|error| (Status::Fail, error.to_string()));
-        Self { name: name.to_owned(), status, detail }
-    }
-
-    fn new(name: &str, status: Status, detail: impl Into<String>) -> Self {
-        Self { name: name.to_owned(), status, detail: detail.into() }
-    }
 }
 
 /// Every check that does not depend on a project.

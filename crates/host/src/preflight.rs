@@ -4,13 +4,13 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use sentinel_guard::{Check, Status};
 use sentinel_harness::models::{self, SYSTEM_KEYS};
 use sentinel_harness::{Profile, Settings};
 use sentinel_leash::machine::{self, Favour};
 use sentinel_policy::text;
 
-use crate::doctor::{self, Check, Status};
-use crate::{HostError, broker, system};
+use crate::{HostError, broker, doctor, system};
 
 const INSTALL: &str = "`sudo sentinel init --leash USER` installs it";
 

@@ -1,5 +1,6 @@
 //! Turns a path as someone spelled it into the file that it reaches.
 
+use std::borrow::Cow;
 use std::path::{Component, Path, PathBuf};
 
 /// The kernel's own limit on symlinks in one look-up.
@@ -16,6 +17,31 @@ pub struct Resolution {
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("`{}` goes through more than {MAX_LINKS} symlinks\n help: remove the loop", .0.display())]
 pub struct LinkLoop(PathBuf);
+
+/// A Mac's disk takes `.ENV` for `.env`.
+const IS_CASELESS: bool = cfg!(any(target_os = "macos", feature = "caseless"));
+
+/// One spelling for all those that the disk takes for the same name.
+pub(crate) fn fold_text(text: &str) -> Cow<'_, str> {
+    // By way of the capitals, so that `ſ` becomes `s`.
+    if IS_CASELESS {
+        text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect()
+    } else {
+        text.into()
+    }
+}
+
+pub(crate) fn fold(path: &Path) -> Cow<'_, Path> {
+    if IS_CASELESS {
+        PathBuf::from(&*fold_text(&path.to_string_lossy())).into()
+    } else {
+        path.into()
+    }
+}
+
+pub(crate) fn is_within(path: &Path, directory: &Path) -> bool {
+    fold(path).starts_with(fold(directory))
+}
 
 /// Expands `~` and starts a relative path at `directory`.
 pub fn absolute(path: &Path, directory: &Path, home: &Path) -> PathBuf {

@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::path::{fold_text, is_within};
+
 /// Braces multiply the matcher's work, so a pattern may hold only this many groups.
 const MAX_BRACES: usize = 8;
 
@@ -143,8 +145,9 @@ impl Segment {
 }
 
 impl<'a> Names<'a> {
+    /// `path` has been folded.
     pub(crate) fn new(path: &'a Path, home: &Path, base: &Path) -> Self {
-        let depth = |above: &Path| path.starts_with(above).then(|| above.iter().skip(1).count());
+        let depth = |above: &Path| is_within(path, above).then(|| above.iter().skip(1).count());
         let all = path.iter().skip(1).map(|name| name.as_encoded_bytes()).collect();
         Self { all, home: depth(home), base: depth(base) }
     }
@@ -172,7 +175,7 @@ impl FromStr for Pattern {
         let mut segments =
             Vec::from_iter((anchor == Anchor::Anywhere).then_some(Segment::AnyDepth));
         for name in names {
-            segments.push(Segment::parse(name).map_err(invalid)?);
+            segments.push(Segment::parse(&fold_text(name)).map_err(invalid)?);
         }
         while segments.pop_if(|last| *last == Segment::AnyDepth).is_some() {}
         Ok(Self { source: source.to_owned(), anchor, segments })

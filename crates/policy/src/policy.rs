@@ -144,7 +144,8 @@ impl Policy {
     /// The rule that forbids this access to an absolute, normalised path.
     pub fn forbids(&self, path: &Path, node: Node, access: Access) -> Option<Finding> {
         let Locations { home, project, writable, .. } = &self.locations;
-        let name = path.file_name().unwrap_or_default();
+        let folded = &*path::fold(path);
+        let name = folded.file_name().unwrap_or_default();
         let verb = if access == Access::Write { "writing" } else { "reading" };
         let refuse = |rule: String, why: &str, remedy: String| {
             let message = format!("{verb} `{}` is forbidden{why}", path.display());
@@ -154,7 +155,8 @@ impl Policy {
         if access == Access::Read && self.lent.iter().any(|it| path.starts_with(it)) {
             return None;
         }
-        let is_policy = name == Self::FILE_NAME || self.layers.iter().any(|it| it.file == path);
+        let is_policy =
+            name == Self::FILE_NAME || self.layers.iter().any(|it| path::fold(&it.file) == folded);
         if self.is_private(path) || access == Access::Write && is_policy {
             let why = ": it is Sentinel's own state or policy";
             let remedy = "only a person can change it, outside the agent".to_owned();
@@ -177,7 +179,7 @@ impl Policy {
             self.layers.iter().chain(foreign).enumerate()
         {
             let forbid = &document.policy.forbid;
-            let names = Names::new(path, home, base);
+            let names = Names::new(folded, home, base);
             // An exception lifts the floor and its own file's entries, never another file's.
             if forbid.except.iter().any(|pattern| pattern.covers(&names)) {
                 floor_lifted |= index < self.layers.len();
@@ -188,11 +190,11 @@ impl Policy {
         }
 
         let (pattern, what) = floor::find(&floor::Query {
-            names: &Names::new(path, home, project),
+            names: &Names::new(folded, home, project),
             name: name.as_encoded_bytes(),
             node,
             access,
-            granted: writable.iter().any(|grant| path.starts_with(grant)),
+            granted: writable.iter().any(|grant| path::is_within(path, grant)),
         })
         .filter(|_| !floor_lifted)?;
         let remedy = "a person can list the path under `policy.forbid.except`".to_owned();
@@ -201,7 +203,7 @@ impl Policy {
 
     /// True within Sentinel's state and configuration, which nothing can grant.
     pub fn is_private(&self, path: &Path) -> bool {
-        self.locations.private.iter().any(|private| path.starts_with(private))
+        self.locations.private.iter().any(|private| path::is_within(path, private))
             && !self.entrusted.iter().any(|it| path.starts_with(it))
     }
 
@@ -294,7 +296,8 @@ impl Policy {
 
     fn out_of_scope(&self, target: &Target) -> Option<Finding> {
         let excludes = |layer: &&Layer| {
-            let names = Names::new(&target.resolved, &self.locations.home, &layer.base);
+            let folded = path::fold(&target.resolved);
+            let names = Names::new(&folded, &self.locations.home, &layer.base);
             let scope = layer.document.policy.allow.targets.as_ref();
             // Looking through the project as a whole is how the allowed targets are found.
             let scope = scope.filter(|_| target.resolved != layer.base);
@@ -360,6 +363,21 @@ mod tests {
 
     fn writes(policy: &Policy, path: &str) -> bool {
         denial(policy, Effect::Write(target(path))).is_none()
+    }
+
+    #[test]
+    fn case_counts_only_where_the_disk_minds_it() {
+        let minds = !cfg!(any(target_os = "macos", feature = "caseless"));
+        let policy = policy(&[(Trust::Accepted, "policy: {forbid: {targets: [Plans/**]}}")]);
+        for path in
+            [".ENV", "~/.ſsh/config", "/HOME/U/.Sentinel/keys", "plans/a", "~/library/KEYCHAINS"]
+        {
+            assert_eq!(reads(&policy, path), minds, "{path}");
+        }
+        for path in [".SENTINEL.yaml", "RULES.yaml", ".Git/Hooks/pre-commit"] {
+            assert_eq!(writes(&policy, path), minds, "{path}");
+        }
+        assert!(reads(&policy, "README.md") && !reads(&policy, "Plans/a"));
     }
 
     #[test]

@@ -93,6 +93,7 @@ impl From<GuardError> for Fault {
     fn from(error: GuardError) -> Self {
         match error {
             GuardError::Trail(error) => error.into(),
+            GuardError::NoSuchTrail(_) => Self::of(StatusCode::NOT_FOUND, error),
             GuardError::Unwritable { ref cause, .. } => Self::of(of_file(cause), error),
             _ => Self::of(StatusCode::UNPROCESSABLE_ENTITY, error),
         }

@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use rustix::fs::{CWD, RenameFlags};
 use sentinel_guard::record::Event;
-use sentinel_guard::{Identity, Places, Recorder};
+use sentinel_guard::{Identity, Places, Recorder, audit};
 use sentinel_harness::{Carrier, Settings, Store, live};
 use serde::Serialize;
 
 use super::sealed::{FIRST_LINE, Sealed};
 use super::{DATABASE, LOCAL, MANIFEST, Manifest, VERSION, WORKSPACE, head_workspace};
+use crate::HostError;
 use crate::archive::{self, Contents};
 use crate::system::at;
-use crate::{HostError, audit};
 
 #[derive(Serialize)]
 pub struct Restored {

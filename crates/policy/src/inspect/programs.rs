@@ -27,6 +27,7 @@ use super::marks;
 use super::shell::Shell;
 use super::survey::{MAX_PATH, Survey};
 use super::sweep::Sweep;
+use crate::path::fold_text;
 use crate::{Access, Node};
 
 const SYSTEM_DIRECTORIES: &str = "/bin /usr/bin /usr/local/bin /opt/homebrew/bin";
@@ -77,7 +78,7 @@ pub(super) fn judge(
     arguments: &[String],
     input: Option<&str>,
 ) -> String {
-    let name = base_name(program);
+    let name = &*fold_text(base_name(program));
     if !marks::is_known(name) {
         shell.survey.unclear("the program's name is computed");
         arguments.iter().for_each(|argument| shell.survey.guess(argument));

@@ -7,6 +7,7 @@ use super::marks::{self, BENEATH};
 use super::programs::has;
 use super::survey::Survey;
 use super::sweep::Sweep;
+use crate::path::is_within;
 use crate::{Access, FileKind, Locations, Node, Reason, Target};
 
 /// Directories that a build, a package manager or a test run fills.
@@ -111,7 +112,7 @@ impl Survey<'_> {
         let Locations { home, project, private, .. } = self.locations();
         let files = self.policy.layers().iter().map(|layer| &layer.file);
         let mut ours = files.chain(private).chain([home, project]);
-        if ours.any(|it| it.starts_with(&target.resolved)) {
+        if ours.any(|it| is_within(it, &target.resolved)) {
             self.concern(
                 Reason::BroadReach,
                 "built-in floor",
@@ -140,7 +141,7 @@ impl Survey<'_> {
     pub fn is_disposable(&self, path: &Path) -> bool {
         let Locations { home, project, .. } = self.locations();
         let any_litter = |names: &Path| names.iter().any(|it| is_litter(&it.to_string_lossy()));
-        if project.starts_with(path) || home.starts_with(path) {
+        if is_within(project, path) || is_within(home, path) {
             return false;
         }
         if self.made(path) {

@@ -7,6 +7,7 @@ use std::path::Path;
 use super::marks::{self, BENEATH, UNKNOWN};
 use super::survey::{Limit, MAX_PATH, Survey};
 use super::{glob, removal};
+use crate::path::is_within;
 use crate::{Access, FileKind, Node, Reason, Target};
 
 /// Each entry is matched against every filter, so only this many are applied.
@@ -57,7 +58,7 @@ impl Survey<'_> {
             .take(MAX_FILTERS)
             .collect();
         let aimed: Vec<_> = include.iter().filter(|it| self.aims(it, sweep.access())).collect();
-        let surrounds_home = self.locations().home.starts_with(&root.resolved);
+        let surrounds_home = is_within(&self.locations().home, &root.resolved);
         let is_broad = sweep.exposes || surrounds_home && include.is_empty();
         if aimed.is_empty() && !is_broad
             || self.policy.forbids_either_end(&root, Node::Directory, sweep.access()).is_some()

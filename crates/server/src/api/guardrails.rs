@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use jiff::tz::TimeZone;
 use schemars::JsonSchema;
+use sentinel_guard::audit;
 use sentinel_guard::install::{self, Coverage};
+use sentinel_guard::rules::Governed;
 use sentinel_guard::{Client, Extra, Project, report};
 use sentinel_harness::{Remembered, live, models};
 use sentinel_host::activity::Seen;
-use sentinel_host::audit;
 use sentinel_host::hosts::{self, Span};
-use sentinel_host::rules::Governed;
 use sentinel_host::tokens::Role::{Admin, Operator, Viewer};
 use sentinel_muzzle::{Direction, Origin, simulate};
 use sentinel_policy::{Digest, HostRule};

@@ -4,9 +4,9 @@ use std::io::{BufWriter, Seek};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
+use sentinel_guard::audit::{self, Period};
 use sentinel_harness::HarnessError;
 use sentinel_host::activity::{self, Activity};
-use sentinel_host::audit::{self, Period};
 use sentinel_host::tokens::Role::{Admin, Viewer};
 use sentinel_trail::Trail;
 use serde::Deserialize;

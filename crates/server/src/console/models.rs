@@ -3,9 +3,10 @@
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use maud::{Markup, html};
+use sentinel_guard::Status;
 use sentinel_harness::models::{self, PREFERRED_LOCAL_MODEL};
 use sentinel_harness::{Grouping, UsageSummary};
-use sentinel_host::doctor::{self, ModelChecks, Status};
+use sentinel_host::doctor::{self, ModelChecks};
 use sentinel_host::tokens::Role::{Admin, Viewer};
 use sentinel_policy::text;
 

@@ -4,12 +4,12 @@ use std::path::Path;
 
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
+use sentinel_guard::audit;
 use sentinel_guard::install::{self, Health};
+use sentinel_guard::rules::Governed;
 use sentinel_guard::{Client, Extra, Level, Project, read_text, report};
 use sentinel_harness::Remembered;
 use sentinel_host::activity::Seen;
-use sentinel_host::audit;
-use sentinel_host::rules::Governed;
 use sentinel_host::tokens::Role::{Admin, Viewer};
 
 use super::act::{self, Act, field};

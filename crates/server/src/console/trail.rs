@@ -2,10 +2,10 @@
 
 use maud::html;
 use schemars::JsonSchema;
+use sentinel_guard::audit;
 use sentinel_guard::record::{Call as Recorded, Decision, Event};
 use sentinel_harness::TRAIL;
 use sentinel_host::activity::{self, Seen};
-use sentinel_host::audit;
 use sentinel_host::tokens::Role::Viewer;
 use serde::Deserialize;
 

@@ -7,6 +7,7 @@ use crate::inspect::removal::Extent;
 use crate::inspect::shell::Shell;
 use crate::inspect::survey::Survey;
 use crate::inspect::sweep::Sweep;
+use crate::path::is_within;
 use crate::{Access, FileKind, Node};
 
 pub(super) fn judge(shell: &mut Shell<'_>, call: &Call<'_>) -> Option<Outcome> {
@@ -100,7 +101,7 @@ fn change_mode(survey: &mut Survey<'_>, options: &Options<'_>) {
         }
         let Some(directory) = survey.file(path, Access::Write) else { continue };
         survey.guard_settings(&directory);
-        if options.has("-R --recursive") && survey.locations().home.starts_with(&directory.resolved)
+        if options.has("-R --recursive") && is_within(&survey.locations().home, &directory.resolved)
         {
             survey.destructive(&format!("this changes the permissions of everything in `{path}`"));
         }

@@ -83,7 +83,9 @@ fn language(program: &str) -> Option<(Language, &'static str, &'static str)> {
         "perl" => (Language::Perl, "-e -E", "-I -M -m -F"),
         "ruby" => (Language::Ruby, "-e", "-r -I"),
         "php" => (Language::Perl, "-r", "-d -S -t"),
-        "lua" | "Rscript" | "julia" | "osascript" | "elixir" => (Language::Other, "-e", ""),
+        "lua" | "Rscript" | "rscript" | "julia" | "osascript" | "elixir" => {
+            (Language::Other, "-e", "")
+        }
         _ => return None,
     })
 }

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
 use clap::Args;
+use sentinel_guard::audit::{Receipt, as_json, describe};
 use sentinel_guard::install;
 use sentinel_guard::record::{Decision, Entry, Event};
-use sentinel_host::audit::{Receipt, as_json, describe};
 use sentinel_trail::{Checkpoint, Keyring, Proof, PublicKey, bundle};
 use serde_json::{Value, json};
 

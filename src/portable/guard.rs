@@ -3,29 +3,25 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
+use sentinel_guard::audit;
 use sentinel_guard::install::{self, Coverage, Health, Installed};
 use sentinel_guard::{Client, Level, Project, Workload};
-use sentinel_host::audit;
 use sentinel_policy::text;
 
-use crate::{doctor, output, trails};
+use crate::{checks, output, trails};
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Init {
     /// The agent CLI
-    #[arg(value_parser = client(), required_unless_present = "leash")]
+    #[arg(value_parser = client(), required = true)]
     client: Option<Client>,
     /// Every project, and not just this one
     #[arg(long)]
     user: bool,
-    /// As root, make this machine a host whose agents run as this new user
-    #[arg(long, value_name = "USER", conflicts_with_all = ["client", "user", "workload"])]
-    pub leash: Option<sentinel_harness::Name>,
-    #[command(flatten)]
-    layout: crate::system::Layout,
     /// Start from a policy that lists this stack's API hosts
     #[arg(long)]
     workload: Option<Stack>,
@@ -65,14 +61,7 @@ fn client() -> impl TypedValueParser<Value = Client> {
 
 impl Init {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let Some(client) = self.client else {
-            self.layout.install(self.leash.unwrap_or_default())?;
-            return if self.layout.dry_run {
-                Ok(ExitCode::SUCCESS)
-            } else {
-                crate::system::welcome(false)
-            };
-        };
+        let client = self.client.context("name an agent CLI")?;
         let (places, user) = (trails::places()?, self.user);
         let workload = self.workload.map(|stack| match stack {
             Stack::GoogleWorkspace => Workload::GoogleWorkspace,
@@ -101,7 +90,7 @@ impl Init {
                 if user { "every project" } else { "this project" }
             ))?,
             health => {
-                doctor::inactive(client, &health).into_iter().try_for_each(|(problem, help)| {
+                checks::inactive(client, &health).into_iter().try_for_each(|(problem, help)| {
                     output::line(format_args!("{problem}\n help: {help}"))
                 })?
             }

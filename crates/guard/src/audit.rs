@@ -2,17 +2,14 @@
 
 use std::io::Write;
 
+use crate::install::USER_TRAIL;
+use crate::record::{Entry, Event};
+use crate::{GuardError, Identity, Places, Recorder};
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use sentinel_guard::install::USER_TRAIL;
-use sentinel_guard::record::{Entry, Event};
-use sentinel_guard::{Identity, Places, Recorder};
-use sentinel_harness::HarnessError;
 use sentinel_trail::{Checkpoint, PublicKey, Trail, TrailError, Verification, bundle};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-
-use crate::HostError;
 
 /// One entry, and the proof that it is in a signed trail.
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -35,9 +32,9 @@ impl Period {
 }
 
 /// The name is looked up among those that exist, so it cannot lead to another file.
-pub fn named(places: &Places, name: &str) -> Result<Trail, HostError> {
+pub fn named(places: &Places, name: &str) -> Result<Trail, GuardError> {
     let found = places.trails()?.into_iter().find(|it| it.name() == name);
-    Ok(found.ok_or_else(|| HarnessError::NotFound { what: "trail", id: name.to_owned() })?)
+    found.ok_or_else(|| GuardError::NoSuchTrail(name.to_owned()))
 }
 
 /// The trails that can still be written to.

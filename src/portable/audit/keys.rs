@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 use clap::Subcommand;
-use sentinel_host::audit;
+use sentinel_guard::audit;
 use serde_json::json;
 
 use crate::{output, trails};

@@ -7,8 +7,8 @@ use clap::Args;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
+use sentinel_guard::audit;
 use sentinel_guard::{Places, Project, install};
-use sentinel_host::audit;
 use sentinel_trail::Trail;
 
 use crate::output;

@@ -6,8 +6,8 @@ use clap::Args;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use sentinel_guard::Level;
+use sentinel_guard::audit;
 use sentinel_guard::report::{self, Period, Report};
-use sentinel_host::audit;
 use sentinel_policy::text;
 
 use crate::{output, trails};

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use clap::Subcommand;
+use sentinel_guard::rules::Governed;
 use sentinel_guard::simulate::Change;
 use sentinel_guard::{Extra, read_yaml};
-use sentinel_host::rules::Governed;
 use sentinel_policy::document::Document;
 use sentinel_policy::{Policy, text};
 
@@ -54,7 +54,7 @@ impl PolicyCommand {
             }
             Self::Simulate { file, json } => simulate(&here()?, &file, json)?,
             Self::Accept => accept(&here()?)?,
-            Self::Schema => output::line(include_str!("../docs/policy.schema.json").trim_end())?,
+            Self::Schema => output::line(include_str!("../../docs/policy.schema.json").trim_end())?,
         }
         Ok(ExitCode::SUCCESS)
     }

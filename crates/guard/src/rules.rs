@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use sentinel_guard::record::{Decision, Event};
-use sentinel_guard::simulate::Simulation;
-use sentinel_guard::{Client, DiskFacts, Extra, Identity, Places, Project, Recorder, read_yaml};
+use crate::record::{Decision, Event};
+use crate::simulate::Simulation;
+use crate::{Client, DiskFacts, Extra, Identity, Places, Project, Recorder, read_yaml};
 use sentinel_policy::document::Document;
 use sentinel_policy::inspect::{self, ToolUse};
 use sentinel_policy::{Digest, Finding, Policy};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::{HostError, audit};
+use crate::{GuardError, audit};
 
 /// A project, with the operator's part of its policy.
 pub struct Governed {
@@ -40,17 +40,17 @@ pub struct Petition {
 }
 
 impl Governed {
-    pub fn at(directory: &Path) -> Result<Self, HostError> {
+    pub fn at(directory: &Path) -> Result<Self, GuardError> {
         let mut places = Places::discover()?;
         Ok(Self { operator: places.configure()?, project: Project::containing(directory)?, places })
     }
 
-    pub fn policy(&self, extra: Extra<'_>) -> Result<Policy, HostError> {
-        Ok(self.project.policy(&self.places, self.operator.clone(), extra)?)
+    pub fn policy(&self, extra: Extra<'_>) -> Result<Policy, GuardError> {
+        self.project.policy(&self.places, self.operator.clone(), extra)
     }
 
     /// What the hook would make of a shell command. Nothing runs, and nothing is recorded.
-    pub fn explain(&self, command: &str) -> Result<Explanation, HostError> {
+    pub fn explain(&self, command: &str) -> Result<Explanation, GuardError> {
         let (policy, input) = (self.policy(Extra::None)?, json!({ "command": command }));
         let call = ToolUse {
             tool: "Bash",
@@ -72,17 +72,14 @@ impl Governed {
     }
 
     /// Replays the project's recorded calls against another policy file.
-    pub fn simulate(&self, file: &Path) -> Result<Simulation, HostError> {
+    pub fn simulate(&self, file: &Path) -> Result<Simulation, GuardError> {
         let proposed = self.policy(Extra::Replacing(file))?;
         // A broken file is a common reason to try another.
         let present = self.policy(Extra::None).unwrap_or_else(|_| proposed.clone());
         let (trail, mut simulation) =
             (self.places.trail(&self.project.id()?), Simulation::default());
         if !trail.path().exists() {
-            return Err(HostError::invalid(
-                "this project has no trail to replay",
-                "`sentinel init claude-code` starts one",
-            ));
+            return Err(GuardError::NothingToReplay);
         }
         audit::replay(&self.places, &trail, |entry| {
             simulation.replay(&entry, &present, &proposed)
@@ -90,7 +87,7 @@ impl Governed {
         Ok(simulation)
     }
 
-    pub fn petitions(&self) -> Result<Vec<Petition>, HostError> {
+    pub fn petitions(&self) -> Result<Vec<Petition>, GuardError> {
         let petition = |file: PathBuf| {
             let document = read_yaml(&file)?;
             let requests: Map<_, _> = Project::requests(&document)
@@ -108,7 +105,7 @@ impl Governed {
     }
 
     /// `by` is the token of the person, if they came through the API.
-    pub fn accept(&self, petition: Petition, by: Option<String>) -> Result<(), HostError> {
+    pub fn accept(&self, petition: Petition, by: Option<String>) -> Result<(), GuardError> {
         let Petition { file, requests, document, .. } = petition;
         let event =
             Event::Accept { file: file.display().to_string(), grants: Value::Object(requests) };
@@ -118,6 +115,6 @@ impl Governed {
             Identity { by, ..Identity::of("sentinel") },
         )?
         .record(event)?;
-        Ok(Project::accept(&self.places, &file, &document)?)
+        Project::accept(&self.places, &file, &document)
     }
 }

@@ -11,8 +11,8 @@ use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
 use clap::{Args, Subcommand};
+use sentinel_guard::audit;
 use sentinel_guard::record::Entry;
-use sentinel_host::audit;
 use sentinel_trail::TrailError;
 
 use self::listing::Listing;
