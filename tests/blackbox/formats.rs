@@ -40,6 +40,10 @@ fn every_releases_state_backups_bundle_and_package_open() {
                 .succeeds();
             is_whole(restored);
         }
+        // This project has another id than the stored one, whose grants are put in place of its own.
+        unpacked.unconfined("mv ../.sentinel/grants/project-*.json stored").succeeds();
+        ok(unpacked, "leash allow a.test --always");
+        unpacked.unconfined("cp stored ../.sentinel/grants/project-*.json").succeeds();
         assert_eq!(listed(unpacked, "secret list")[0]["name"], "API");
 
         let (other, key) = (&machine(), fs::read_to_string(file("key")).unwrap());
@@ -78,7 +82,7 @@ fn store(folder: &Path) {
         .run_with_input(b"a-made-up-secret")
         .succeeds();
     for command in [
-        "team create crew --leader rex --member rex",
+        "team create crew --leader rex --members rex",
         "run --agent rex work",
         "memory add --bank rex Tea Green.",
         "exec -- true",
@@ -90,7 +94,7 @@ fn store(folder: &Path) {
         ok(machine, command);
     }
     machine.write("token", ok(machine, "token create reader --role viewer"));
-    machine.write("key", listed(machine, "audit key show")["key"].as_str().unwrap());
+    machine.write("key", ok(machine, "audit key show").lines().next().unwrap());
     machine.sentinel(&["backup", "backup.tar.gz.sealed"]).envs([PASSPHRASE]).run().succeeds();
     let pack = "tar czf state.tar.gz --owner 0 --group 0 --exclude sentinel.yaml -C ../.sentinel .";
     machine

@@ -185,3 +185,20 @@ fn phone_home_decides_who_may_look_and_applies_without_a_restart() {
     ok(&machine, "config set phone_home automatic");
     eventually("it has looked by itself", || web.get("/api/updates")["newer"] == "9.0.0");
 }
+
+#[test]
+fn the_runtime_for_macos_hands_lima_each_word_and_passes_the_status_on() {
+    let machine = machine();
+    machine.write("lima/limactl", "#!/bin/sh\nprintf '<%s>' \"$@\"; cat; exit 3\n");
+    let runtime = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/macos/sentinel-runtime");
+    machine
+        .unconfined(&format!(
+            "chmod +x lima/*; echo typed | PATH=lima:$PATH '{runtime}' cli run 'a $b; c' ''"
+        ))
+        .exits(3)
+        .prints("<shell><--workdir></><sentinel><sudo><sentinel><run><a $b; c><>typed\n");
+    machine
+        .unconfined(&format!("PATH=/nonexistent '{runtime}' cli status"))
+        .fails()
+        .says("brew install lima");
+}

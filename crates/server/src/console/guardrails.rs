@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use maud::{Markup, html};
 use schemars::JsonSchema;
+use sentinel_guard::rules::Governed;
 use sentinel_harness::authored::ToolId;
 use sentinel_harness::mcp::Server;
 use sentinel_harness::{Definition, live, models};
-use sentinel_guard::rules::Governed;
 use sentinel_host::tokens::Role::{Admin, Viewer};
 use sentinel_muzzle::{Action, Category, Direction};
 use sentinel_policy::document::Document;
