@@ -47,6 +47,7 @@ mod research;
 mod reviews;
 mod runs;
 mod runtimes;
+mod saving;
 mod setup;
 mod skills;
 mod teams;

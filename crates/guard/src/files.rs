@@ -6,7 +6,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
-use sentinel_policy::{path, yaml};
+use sentinel_policy::{path, text, yaml};
 use serde::de::DeserializeOwned;
 
 use crate::GuardError;
@@ -15,10 +15,23 @@ pub fn read_yaml<T: DeserializeOwned + Default>(file: &Path) -> Result<T, GuardE
     Ok(yaml::parse(file, &read(file).map_err(GuardError::reading(file))?)?)
 }
 
-/// The text without any byte-order mark, or nothing if there is no such file.
+/// UTF-8 without any byte-order mark, or nothing if there is no such file. This is for files that
+/// other programs read too, and would not understand in UTF-16.
 pub fn read_text(file: &Path) -> Result<Option<String>, GuardError> {
+    read_as(file, |bytes| String::from_utf8(bytes).map_err(io::Error::other))
+}
+
+/// Like [`read_text`], for Sentinel's own files, which may be in UTF-16 too.
+pub fn read_written(file: &Path) -> Result<Option<String>, GuardError> {
+    read_as(file, |bytes| text::decode(&bytes).map(String::from).map_err(io::Error::other))
+}
+
+fn read_as(
+    file: &Path,
+    decode: fn(Vec<u8>) -> io::Result<String>,
+) -> Result<Option<String>, GuardError> {
     let text = read(file).and_then(|bytes| match bytes.len() as u64 {
-        ..=yaml::MAX_BYTES => String::from_utf8(bytes).map_err(io::Error::other),
+        ..=yaml::MAX_BYTES => decode(bytes),
         _ => Err(io::Error::other("it is larger than 1 MiB")),
     });
     match text {

@@ -7,7 +7,7 @@ use sentinel_policy::{Access, Action, Digest, Effect, Finding, Policy, Reason, V
 use sentinel_trail::TrailError;
 use serde_json::json;
 
-use crate::files::read_text;
+use crate::files::read_written;
 use crate::record::{Call, Decision, Event, PolicyFile};
 use crate::{Client, Level, Recorder, Standing};
 
@@ -194,7 +194,7 @@ impl Gate {
             path: layer.file.display().to_string(),
             rules: json!(layer.document),
             text: (!self.policy.is_private(&layer.file))
-                .then(|| read_text(&layer.file).ok()?)
+                .then(|| read_written(&layer.file).ok()?)
                 .flatten(),
         };
         Some(Event::Policy { files: self.policy.files().into_iter().map(file).collect() })

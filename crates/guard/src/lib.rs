@@ -28,7 +28,7 @@ pub use check::{Check, Status};
 pub use client::Client;
 pub use error::GuardError;
 pub use facts::DiskFacts;
-pub use files::{read_text, read_yaml, replace};
+pub use files::{read_text, read_written, read_yaml, replace};
 pub use gate::{Admission, Approval, Clearance, Gate, Permit};
 pub use places::{Places, SYSTEM_DIRECTORY};
 pub use project::{Extra, Project};

@@ -239,10 +239,9 @@ impl Authored {
             return Err(HarnessError::invalid(format!("`{id}` cannot be a tool's name"), help));
         }
         let file = folder.join(MANIFEST);
-        let text = files.files().get(MANIFEST).map(|it| bundle::decode(it)).unwrap_or_default();
-        let mut manifest: Manifest =
-            yaml::parse(&file, text.as_bytes()).map_err(GuardError::from)?;
-        manifest.settle(&files).map_err(|flaw| flaw.within(&file, &text))?;
+        let bytes = files.files().get(MANIFEST).map_or(&[][..], Vec::as_slice);
+        let mut manifest: Manifest = yaml::parse(&file, bytes).map_err(GuardError::from)?;
+        manifest.settle(&files).map_err(|flaw| flaw.within(&file, &bundle::decode(bytes)))?;
         let (Record { trusted, secrets }, digest) =
             (kept::read(&id.record(places))?, files.digest());
         let credentials = secrets.into_iter().map(|it| (it.name, it.host)).collect();

@@ -6,7 +6,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use sentinel_guard::{GuardError, Places, read_text, read_yaml};
+use sentinel_guard::{GuardError, Places, read_written, read_yaml};
+use sentinel_policy::text::with_line_feeds;
 use sentinel_policy::yaml;
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -52,13 +53,13 @@ pub trait Definition: DeserializeOwned + Serialize + Default {
             return Err(HarnessError::NotFound { what: Self::WHAT, id: name.to_string() });
         }
         settle(read_yaml(&file)?, settings, name).map_err(|flaw| {
-            flaw.within(&file, &read_text(&file).ok().flatten().unwrap_or_default())
+            flaw.within(&file, &read_written(&file).ok().flatten().unwrap_or_default())
         })
     }
 
     /// The file as it is written, even if it is broken.
     fn text(places: &Places, name: &Name) -> Result<String, HarnessError> {
-        let text = read_text(&Self::file(places, name))?.map(|it| it.replace("\r\n", "\n"));
+        let text = read_written(&Self::file(places, name))?.map(|it| with_line_feeds(&it));
         text.ok_or_else(|| HarnessError::NotFound { what: Self::WHAT, id: name.to_string() })
     }
 

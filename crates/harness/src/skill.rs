@@ -135,8 +135,10 @@ impl Skill {
         if bytes.len() > MAX_BYTES {
             return Err(broken("it is larger than 256 KiB", "move detail into files beside it"));
         }
-        let text = bundle::decode(bytes);
-        if text.trim().is_empty() || text.contains('\0') {
+        let text = text::decode(bytes)
+            .map_err(|_| broken("it holds no text in a known encoding", "save it as UTF-8"))?;
+        let text = text::with_line_feeds(&text);
+        if text.trim().is_empty() {
             return Err(broken("it holds no text", "write the skill in Markdown"));
         }
         let (head, body) = split(&text).ok_or_else(|| {

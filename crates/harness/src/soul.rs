@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use sentinel_guard::{Places, read_text};
+use sentinel_guard::{Places, read_written};
+use sentinel_policy::text::with_line_feeds;
 
 use crate::{Agent, Definition, HarnessError, Name, Settings};
 
@@ -32,5 +33,5 @@ pub fn operator_file(places: &Places) -> PathBuf {
 
 /// Empty when there is no such file.
 pub fn read(file: &Path) -> Result<String, HarnessError> {
-    Ok(read_text(file)?.unwrap_or_default().trim().replace("\r\n", "\n"))
+    Ok(with_line_feeds(read_written(file)?.unwrap_or_default().trim()))
 }

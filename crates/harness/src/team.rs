@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use sentinel_guard::{Places, read_text, read_yaml};
+use sentinel_guard::{Places, read_written, read_yaml};
+use sentinel_policy::text::with_line_feeds;
 use sentinel_policy::yaml::or_default;
 use serde::{Deserialize, Serialize};
 
@@ -88,7 +89,7 @@ impl Team {
     }
 
     pub fn guidelines(&self, places: &Places) -> Result<String, HarnessError> {
-        Ok(read_text(&self.guidelines_file(places))?.unwrap_or_default().replace("\r\n", "\n"))
+        Ok(with_line_feeds(&read_written(&self.guidelines_file(places))?.unwrap_or_default()))
     }
 
     pub fn set_guidelines(&self, settings: &Settings, text: &str) -> Result<(), HarnessError> {

@@ -5,7 +5,8 @@ mod text;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use sentinel_guard::{GuardError, read_text};
+use sentinel_guard::{GuardError, read_written};
+use sentinel_policy::text::with_line_feeds;
 use sentinel_policy::yaml;
 use serde_json::{Value, json};
 
@@ -23,12 +24,8 @@ pub struct YamlFile {
 impl YamlFile {
     /// The file need not exist, or be valid: an edit may be what repairs it.
     pub fn open(path: PathBuf) -> Result<Self, HarnessError> {
-        let original = read_text(&path)?;
-        Ok(Self {
-            path,
-            text: original.as_deref().unwrap_or_default().replace("\r\n", "\n"),
-            original,
-        })
+        let original = read_written(&path)?;
+        Ok(Self { path, text: with_line_feeds(original.as_deref().unwrap_or_default()), original })
     }
 
     pub fn text(&self) -> &str {
@@ -36,7 +33,7 @@ impl YamlFile {
     }
 
     pub fn replace(&mut self, text: &str) {
-        self.text = text.replace("\r\n", "\n");
+        self.text = with_line_feeds(text);
     }
 
     pub(crate) fn original(&self) -> Option<&str> {
@@ -92,7 +89,7 @@ impl YamlFile {
         let text = if has_crlf { self.text.replace('\n', "\r\n") } else { self.text.clone() };
         let directory = self.path.ancestors().skip(1).find_map(|it| File::open(it).ok());
         let _lock = directory.inspect(|it| _ = it.lock());
-        if read_text(&self.path)? != self.original {
+        if read_written(&self.path)? != self.original {
             return Err(HarnessError::invalid(
                 format!("`{}` changed meanwhile, so nothing was saved", self.path.display()),
                 "run the command again",

@@ -4,6 +4,21 @@ use std::borrow::Cow;
 
 use serde::Serialize;
 
+#[derive(Debug, thiserror::Error)]
+#[error("it is not text in UTF-8, or in UTF-16 with a byte-order mark: save it as UTF-8")]
+pub struct NotText;
+
+/// The text of a file that a person wrote, without its byte-order mark.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed || text.contains('\0') { Err(NotText) } else { Ok(text) }
+}
+
+/// Each line ends in a line feed alone.
+pub fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 /// Escapes whatever a terminal would obey or hide. Line feeds and tabs stay.
 pub fn printable(text: &str) -> Cow<'_, str> {
     escape(text, |character| !matches!(character, '\n' | '\t') && is_unsafe(character))

@@ -22,7 +22,9 @@ pub fn parse<T: DeserializeOwned + Default>(file: &Path, bytes: &[u8]) -> Result
         let message = "the file is larger than 1 MiB\n help: shorten it".to_owned();
         return Err(YamlError { place: file.to_string(), message });
     }
-    let parsed: Result<Option<T>, Error> = serde_saphyr::from_reader(bytes);
+    let text = crate::text::decode(bytes)
+        .map_err(|cause| YamlError { place: file.to_string(), message: cause.to_string() })?;
+    let parsed: Result<Option<T>, Error> = serde_saphyr::from_reader(text.as_bytes());
     parsed.map(Option::unwrap_or_default).map_err(|error| YamlError {
         place: match error.location() {
             Some(at) => format!("{file}:{}:{}", at.line(), at.column()),

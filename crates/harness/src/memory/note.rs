@@ -99,8 +99,12 @@ impl Note {
         let limit = MAX_NOTE_BYTES + MAX_FRONT_MATTER_BYTES;
         let (text, metadata) = match vault.read(path, limit) {
             Ok(content) => content.map(|it| {
-                let cut = if it.bytes.len() == limit { "\n[the rest is not shown]" } else { "" };
-                (tidy(&decode(&it.bytes)) + cut, it.metadata)
+                let remark = match text::decode(&it.bytes) {
+                    _ if it.bytes.len() == limit => "\n[the rest is not shown]",
+                    Err(_) => "\n[some of this note cannot be read: save it as UTF-8]",
+                    Ok(_) => "",
+                };
+                (tidy(&decode(&it.bytes)) + remark, it.metadata)
             })?,
             Err(cause) if cause.kind() == ErrorKind::InvalidInput => return None,
             Err(cause) => (
@@ -158,7 +162,7 @@ pub fn decode(bytes: &[u8]) -> String {
 }
 
 fn tidy(text: &str) -> String {
-    text.replace("\r\n", "\n").trim_start_matches('\n').trim_end().to_owned()
+    text::with_line_feeds(text).trim_start_matches('\n').trim_end().to_owned()
 }
 
 /// Nothing without front matter. Any that cannot be understood stays part of the content.
