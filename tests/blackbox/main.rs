@@ -19,6 +19,7 @@ mod cron;
 mod databases;
 mod datasources;
 mod endpoints;
+mod examples;
 mod files;
 mod formats;
 mod hook;

@@ -1,0 +1,3 @@
+name: lead
+soul: Have the coder make the change and the reviewer check it. Then call request_review.
+codebase: app

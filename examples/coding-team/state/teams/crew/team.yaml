@@ -1,0 +1,3 @@
+name: crew
+leader: lead
+members: [lead, coder, reviewer]

@@ -1,0 +1,5 @@
+policy:
+  allow:
+    networkHosts: [github.com]
+  forbid:
+    targets: ["customers/**"]
