@@ -9,6 +9,7 @@ mod config;
 mod control;
 mod cron;
 mod datasource;
+mod demo;
 mod doctor;
 mod exec;
 mod leash;
@@ -137,6 +138,8 @@ enum Command {
     /// Keep credentials that programs use without holding them
     #[command(subcommand)]
     Secret(secret::SecretCommand),
+    /// Watch a scripted model meet a refusal, an approval, undo and a tampered trail
+    Demo,
     /// Choose a model, store its key and check that it answers
     Setup(setup::Setup),
     /// Manage model aliases
@@ -257,6 +260,7 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Some(Command::Leash(command)) => command.run(),
         Some(Command::Secret(command)) => command.run(),
         Some(Command::Init(command)) => command.run(),
+        Some(Command::Demo) => demo::run(),
         Some(Command::Setup(command)) => command.run(),
         Some(Command::Model(command)) => command.run(),
         Some(Command::Config(command)) => command.run(),

@@ -18,6 +18,7 @@ mod credentials;
 mod cron;
 mod databases;
 mod datasources;
+mod demo;
 mod endpoints;
 mod examples;
 mod files;
