@@ -27,6 +27,11 @@ for word; do
   esac
   set -- "$@" "$word"
 done
+if [ $# -gt 0 ] && { [ -z "$is_host" ] || [ -n "$is_removal" ]; } && [ "$*" != --dry-run ]; then
+  echo "error: \`$*\` means nothing here" >&2
+  echo " help: setup's flags are for root's install of a host; \`--help\` lists the others" >&2
+  exit 2
+fi
 step() { if [ -n "$dry" ]; then echo "run     $*"; else "$@"; fi; }
 
 if [ -n "$is_removal" ]; then
@@ -48,6 +53,17 @@ if [ ! -d "$programs" ]; then
   fi
 fi
 
+if [ -n "$is_host" ] && [ -z "$user" ]; then
+  user=$(sed -n 's/^leashed_user: *"\{0,1\}\([[:alnum:]_-]*\).*/\1/p' /etc/sentinel/sentinel.yaml 2>/dev/null) || true
+  if [ -z "$user" ] && [ -t 0 ]; then
+    printf 'Name of the head agent and its new Linux user [naomi]: '
+    read -r user
+  fi
+  set -- --leash "${user:-naomi}" "$@"
+fi
+# A mistake in the flags must show before the programs change.
+[ -z "$is_host" ] || [ -n "$dry" ] || "$programs/sentinel" "$verb" "$@" --dry-run >/dev/null
+
 version=versions/$(cksum "$programs"/sentinel "$programs"/sentinel-*[!d] | cut -d' ' -f1,2 | sha256sum | cut -c-16)
 if [ ! -d "$prefix/$version" ]; then
   step mkdir -p "$prefix/$version.new/bin"
@@ -64,13 +80,5 @@ if [ -z "$is_host" ]; then
   exit
 fi
 
-if [ -z "$user" ]; then
-  user=$(sed -n 's/^leashed_user: *"\{0,1\}\([[:alnum:]_-]*\).*/\1/p' /etc/sentinel/sentinel.yaml 2>/dev/null) || true
-  if [ -z "$user" ] && [ -t 0 ]; then
-    printf 'Name of the head agent and its new Linux user [naomi]: '
-    read -r user
-  fi
-  set -- --leash "${user:-naomi}" "$@"
-fi
 [ -z "$dry" ] || link=$programs/sentinel
 exec "$link" "$verb" "$@"

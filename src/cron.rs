@@ -156,6 +156,7 @@ impl Cron {
                 )
             }
             Verb::Serve => {
+                sentinel_host::system::shield()?;
                 let _carrier = Carrier::start(settings, Arc::new(Journal))?;
                 output::note(format_args!(
                     "serving the jobs and runs of {}",

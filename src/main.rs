@@ -223,6 +223,9 @@ fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
     if !cli.command.as_ref().is_some_and(Command::is_for_root) {
         system::step_down()?;
     }
+    if matches!(cli.command, Some(Command::Run(_) | Command::Chat(_))) {
+        system::leave_the_root()?;
+    }
     match cli.command {
         Some(Command::Exec(command)) => command.run(),
         Some(Command::Run(command)) => command.run(),

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{anyhow, bail};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use sentinel_harness::{Name, Profile};
+use sentinel_harness::{Agent, Name, Profile, Settings};
 use sentinel_host::HostError;
 use sentinel_host::system::account::Account;
 use sentinel_host::system::install::{self, Step, Wanted};
@@ -97,7 +97,7 @@ impl Uninstall {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         install::uninstall(taker(self.dry_run))?;
         output::done(format_args!(
-            "The users, the data and `{CONFIG}` stay. `sentinel init --leash USER` takes them up again."
+            "The users, the data and `{CONFIG}` stay. Installing again takes them up."
         ))
     }
 }
@@ -157,6 +157,19 @@ pub fn step_down() -> anyhow::Result<()> {
     Err(anyhow!(
         "cannot become the leashed user: {cause}\n help: install Sentinel where all users can run it"
     ))
+}
+
+/// `/` can be no workspace, so on a host the head's stands in for it.
+pub fn leave_the_root() -> anyhow::Result<()> {
+    if env::current_dir().is_ok_and(|it| it.parent().is_none())
+        && sentinel_leash::machine::is_in_use()
+    {
+        let settings = &Settings::load()?;
+        let workspace = Agent::find(settings, &settings.head())?.workspace(settings);
+        sentinel_trail::make_private(&workspace)?;
+        env::set_current_dir(workspace)?;
+    }
+    Ok(())
 }
 
 fn taker(is_dry: bool) -> impl FnMut(Step) -> Result<(), HostError> {

@@ -9,6 +9,7 @@ use anyhow::bail;
 use clap::Args;
 use sentinel_harness::{Settings, gc};
 use sentinel_host::backup::{self, PASSPHRASE};
+use sentinel_policy::text;
 use serde_json::json;
 
 use crate::{output, system};
@@ -66,7 +67,7 @@ impl Backup {
         } else if !manifest.left_out.is_empty() {
             output::note(format_args!(
                 "Left out, since they hold secrets or cannot be read; `--encrypt` includes secrets:\n  {}",
-                manifest.left_out.join("\n  ")
+                lines(&manifest.left_out)
             ));
         }
         output::done(file.display())
@@ -92,9 +93,10 @@ impl Restore {
             ("These were not in the backup, and must be set again", &restored.missing),
             ("These trails do not verify", &restored.unsound),
         ];
-        lists.iter().filter(|it| !it.1.is_empty()).for_each(|(what, list)| {
-            output::note(format_args!("{what}:\n  {}", list.join("\n  ")))
-        });
+        lists
+            .iter()
+            .filter(|it| !it.1.is_empty())
+            .for_each(|(what, list)| output::note(format_args!("{what}:\n  {}", lines(list))));
         output::done(format_args!(
             "restored the backup of {}; what it replaced is in {}",
             output::local_time(restored.made),
@@ -128,6 +130,10 @@ pub fn sweep_if_due() {
                 .spawn()
         });
     }
+}
+
+fn lines(names: &[String]) -> String {
+    Vec::from_iter(names.iter().map(|it| text::one_line(it))).join("\n  ")
 }
 
 fn passphrase(may_ask: bool) -> Option<String> {

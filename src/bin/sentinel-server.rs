@@ -29,6 +29,7 @@ fn main() -> ExitCode {
 }
 
 fn serve(face: Face, listen: &Listen) -> anyhow::Result<std::convert::Infallible> {
+    sentinel_host::system::shield()?;
     let server = Server::bind(face, listen, Journal)?;
     let url = &server.listening.url;
     // A service's output goes through a socket into a log, which others may read.

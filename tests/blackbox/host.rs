@@ -113,6 +113,7 @@ fn a_host_is_installed_restarted_in_the_middle_of_a_run_and_uninstalled() {
         installs(&host);
         drives_a_run(&host, &model);
         holds_an_escaped_program(&host, &site);
+        airgaps(&host);
         updates(&host, &Releases::at(&machine, &format!("{PUBLIC}:8081")));
         uninstalls(&host);
     });
@@ -131,6 +132,8 @@ fn installs(host: &Host) {
         &host.ok("/dist/install.sh --dry-run"),
         "write   /etc/systemd/system/sentinel-broker.service",
     );
+    host.sh("/dist/install.sh --dryrun").fails();
+    host.sh("/dist/install.sh --leash messagebus").fails().says("somebody's account");
     host.ok("test ! -e /etc/sentinel; test ! -e /opt/sentinel; id naomi && exit 1 || true");
     let printed = host.ok(&format!("SENTINEL_MODEL_API_KEY={KEY} /dist/install.sh --provider openai --model scripted --endpoint http://public.test:8080 --yes"));
     ["The console is at http://127.0.0.1:8700", "#login=", "ok    broker", "ok    keys"]
@@ -199,6 +202,8 @@ fn holds_an_escaped_program(host: &Host, site: &Server) {
     host.loose("sentinel config set tools.write_file auto")
         .fails()
         .says("only Sentinel's own services");
+    let service = host.ok("systemctl show --property MainPID --value sentinel-web");
+    host.loose(&format!("cat /proc/{}/environ", service.trim())).fails().says("denied");
     // Claiming to be a service does not make it one.
     assert_has(&confined("INVOCATION_ID=1").stdout, "--machine");
     assert_eq!(site.requests().len(), reached);
@@ -214,6 +219,18 @@ fn holds_an_escaped_program(host: &Host, site: &Server) {
     confined("").exits(125).says("a strict profile refuses");
     host.sh("sentinel preflight").fails();
     host.ok("systemctl restart sentinel.target");
+}
+
+fn airgaps(host: &Host) {
+    host.ok(
+        "sentinel leash revoke public.test --machine; sentinel config set profile airgapped; cd /",
+    );
+    host.sh("sentinel preflight").fails();
+    host.sh("cd /; sentinel run work").fails().says("does not let the model at");
+    host.ok("sentinel leash allow public.test:8080 --machine; sentinel preflight; cd /; sentinel run work");
+    host.ok("sentinel config set profile production");
+    host.sh("sentinel backup /root/copy").fails().says("runs as the leashed user");
+    host.sh("sentinel backup").succeeds().says("copy it yourself");
 }
 
 fn updates(host: &Host, releases: &Releases) {

@@ -101,6 +101,7 @@ fn an_update_must_be_signed_whole_and_newer_and_is_taken_back_if_it_fails() {
         .run()
         .succeeds();
     machine.command(&dist).env("SENTINEL_PREFIX", machine.home.join(".local")).run().succeeds();
+    machine.command(&dist).arg("--dryrun").run().exits(2).says("means nothing here");
     let (link, real) = (
         machine.home.join(".local/bin/sentinel"),
         machine.home.join(".local/share/sentinel/current/bin").canonicalize().unwrap(),
@@ -137,6 +138,10 @@ fn an_update_must_be_signed_whole_and_newer_and_is_taken_back_if_it_fails() {
         machine.read("../.sentinel/sentinel.artifact-sha256").unwrap(),
         releases.sh("sha256sum sentinel.tar.gz | cut -c-64")
     );
+    // The stand-in runs this version's code, as if that had been put back by hand.
+    assert_has(&machine.command(&link).args(["update", "--check"]).run().stdout, "9.0.0 is out");
+    releases.publish(env!("CARGO_PKG_VERSION"), real, "");
+    assert_has(&update().stdout, "is installed");
     assert_has(&update().stdout, "is the newest");
 }
 

@@ -16,6 +16,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
+use sentinel_guard::SYSTEM_DIRECTORY;
 use sentinel_harness::{Settings, Store};
 use serde::{Deserialize, Serialize};
 use tar::{EntryType, Header};
@@ -88,8 +89,8 @@ pub fn make(
         ));
     }
     sentinel_trail::make_private(&shelf).map_err(at(&shelf))?;
-    let draft =
-        tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&shelf)).map_err(at(&path))?;
+    let draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&shelf))
+        .map_err(out_of_reach(&path))?;
     let (mut output, scratch) =
         (BufWriter::new(draft.as_file()), tempfile::tempdir_in(&shelf).map_err(at(&shelf))?);
     // The database comes first: the trails must know of every effect that it does.
@@ -120,6 +121,18 @@ pub fn make(
         .filter(|_| file.is_none());
     old.into_iter().try_for_each(|it| fs::remove_file(&it).map_err(at(&it)))?;
     Ok((path, manifest))
+}
+
+fn out_of_reach(file: &Path) -> impl FnOnce(io::Error) -> HostError {
+    let help = match sentinel_leash::machine::is_in_use() {
+        true => {
+            "this runs as the leashed user, so keep the file where that user can use it, as in the state's `backups`"
+        }
+        false => "check the path and its permissions",
+    };
+    move |cause| {
+        HostError::invalid(format!("cannot use `{}`: {}", file.display(), cause.kind()), help)
+    }
 }
 
 /// Those in `<state>/backups`, newest first.
@@ -175,6 +188,11 @@ fn pack(
         .transpose()?;
     if let Some(config) = places.config.as_ref().filter(|it| !it.starts_with(&places.state)) {
         packer.file(Path::new("configuration-at-backup.yaml"), File::open(config)?)?;
+    }
+    if settings.is_of_host() {
+        packer.left_out.push(format!(
+            "{SYSTEM_DIRECTORY} (root's keys, token, hosts and add-ons' settings: copy it yourself)"
+        ));
     }
     let manifest =
         Manifest { version: VERSION, made, left_out: std::mem::take(&mut packer.left_out) };

@@ -10,7 +10,7 @@ use sentinel_harness::{Profile, Settings};
 use sentinel_leash::machine::{self, Favour};
 use sentinel_policy::text;
 
-use crate::{HostError, broker, doctor, system};
+use crate::{HostError, broker, doctor, gateway, system};
 
 const INSTALL: &str = "`sudo sentinel init --leash USER` installs it";
 
@@ -85,6 +85,7 @@ pub(crate) fn host(settings: &Settings) -> Vec<Check> {
             "this user can read none",
             "this user can read a key or the console's token\n help: store keys with `sudo sentinel setup`, and take them out of its environment".to_owned(),
         ),
+        Check::of("models' hosts", models::list(settings).iter().try_for_each(|it| gateway::check_reach(settings, &it.endpoint)).map(|()| (Status::Ok, "the profile allows them".to_owned()))),
         check("configuration's owner", writable.is_none(), "root alone can change it", format!("others than root can change `{}`\n help: {INSTALL} again", writable.unwrap_or_default())),
     ]
 }

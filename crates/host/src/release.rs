@@ -91,7 +91,8 @@ impl Manifest {
         let (own, record) =
             (env!("CARGO_PKG_VERSION").parse().ok()?, installed(&crate::update::record(settings)));
         let is_newer = |it: &&Artifact| {
-            record != Some(it.sha256) && (it.version > own || it.version == own && record.is_some())
+            it.version > own
+                || it.version == own && record.is_some_and(|record| record != it.sha256)
         };
         self.sentinel.get(std::env::consts::ARCH).filter(is_newer)
     }

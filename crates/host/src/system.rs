@@ -137,3 +137,12 @@ pub(crate) fn remove(path: &Path) -> Result<(), HostError> {
         _ => Ok(()),
     }
 }
+
+/// Keeps the leashed user's other processes out of a service's memory and environment.
+pub fn shield() -> std::io::Result<()> {
+    use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+    if sentinel_leash::machine::is_in_use() {
+        set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    }
+    Ok(())
+}

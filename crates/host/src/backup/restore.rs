@@ -12,7 +12,9 @@ use sentinel_harness::{Carrier, Settings, Store, live};
 use serde::Serialize;
 
 use super::sealed::{FIRST_LINE, Sealed};
-use super::{DATABASE, LOCAL, MANIFEST, Manifest, VERSION, WORKSPACE, head_workspace};
+use super::{
+    DATABASE, LOCAL, MANIFEST, Manifest, VERSION, WORKSPACE, head_workspace, out_of_reach,
+};
 use crate::HostError;
 use crate::archive::{self, Contents};
 use crate::system::at;
@@ -49,6 +51,7 @@ pub fn restore(
             "stop it first, as with `sudo systemctl stop sentinel.target` or `sentinel stop --all`",
         ));
     }
+    File::open(file).map_err(out_of_reach(file))?;
     let parent = state.parent().unwrap_or(state);
     let staging = tempfile::Builder::new()
         .prefix(".sentinel-restoring")
@@ -60,7 +63,10 @@ pub fn restore(
     let Manifest { made, mut left_out, .. } = unpack(file, passphrase, new).map_err(|cause| {
         HostError::invalid(
             format!("`{}` cannot be restored: {cause}", file.display()),
-            "nothing was changed; check the passphrase, or use another backup",
+            format!(
+                "nothing was changed; {}use another backup",
+                if is_encrypted(file) { "check the passphrase, or " } else { "" }
+            ),
         )
     })?;
     let (stopped, mut unsound) = (Store::revive_copy(new)?, Vec::new());
@@ -107,7 +113,7 @@ pub fn restore(
             fs::copy(&from, &to).map_err(at(&from))?;
         }
     }
-    left_out.retain(|it| !new.join(it).exists());
+    left_out.retain(|it| !it.starts_with('/') && !new.join(it).exists());
 
     sentinel_trail::make_private(state).map_err(at(state))?;
     rustix::fs::syncfs(File::open(new).map_err(at(new))?)

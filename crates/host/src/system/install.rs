@@ -47,6 +47,12 @@ pub fn install(
             "choose a name that nobody logs in with",
         ));
     }
+    if Account::named(user).is_some_and(|it| it.home != data_root) {
+        return Err(HostError::invalid(
+            format!("`{user}` is somebody's account already, and would lose the network"),
+            "choose a new name; or, for an account that was made for this, give its home as `--data-root`",
+        ));
+    }
     let mut account = |name: &str, home: &Path| {
         if Account::named(name).is_none() {
             take(command(&[
