@@ -100,8 +100,11 @@ fn an_update_must_be_signed_whole_and_newer_and_is_taken_back_if_it_fails() {
         .arg(&dist)
         .run()
         .succeeds();
-    machine.command(&dist).env("SENTINEL_PREFIX", machine.home.join(".local")).run().succeeds();
-    machine.command(&dist).arg("--dryrun").run().exits(2).says("means nothing here");
+    let install = |flags: &[&str]| {
+        machine.command(&dist).env("SENTINEL_PREFIX", machine.home.join(".local")).args(flags).run()
+    };
+    install(&["--dryrun"]).exits(2).says("means nothing here");
+    install(&[]).succeeds();
     let (link, real) = (
         machine.home.join(".local/bin/sentinel"),
         machine.home.join(".local/share/sentinel/current/bin").canonicalize().unwrap(),
@@ -140,7 +143,8 @@ fn an_update_must_be_signed_whole_and_newer_and_is_taken_back_if_it_fails() {
     );
     // The stand-in runs this version's code, as if that had been put back by hand.
     assert_has(&machine.command(&link).args(["update", "--check"]).run().stdout, "9.0.0 is out");
-    releases.publish(env!("CARGO_PKG_VERSION"), real, "");
+    // This update prunes the first version, so its stand-in runs other programs.
+    releases.publish(env!("CARGO_PKG_VERSION"), machine.binary("").to_str().unwrap(), "");
     assert_has(&update().stdout, "is installed");
     assert_has(&update().stdout, "is the newest");
 }
